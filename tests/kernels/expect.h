@@ -5,12 +5,20 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 static int failures = 0;
 
+// A case that fails for every input must not hide the others.
+inline bool is_worth_showing(const char* name) {
+  static std::map<const char*, int> counts;
+  return counts[name]++ < 4;
+}
+
 inline void expect(bool holds, const char* condition, const char* file, int line) {
-  const int most_shown = 20;
-  if (!holds && failures++ < most_shown) printf("%s:%d: expected %s\n", file, line, condition);
+  if (holds) return;
+  failures++;
+  if (is_worth_showing(condition)) printf("%s:%d: expected %s\n", file, line, condition);
 }
 
 #define EXPECT(...) expect(static_cast<bool>(__VA_ARGS__), #__VA_ARGS__, __FILE__, __LINE__)

@@ -188,7 +188,7 @@ __device__ Word keep(Half x) {
 #define NEAR EXACT
 #define AGAIN(computed) EXACT(computed, )
 #define WHOLE(computed, ...) +1
-const int cases = CASES(half), batch = 4096;
+const int cases = CASES(half), batch = 1024;
 #undef EXACT
 #undef WHOLE
 
@@ -227,8 +227,7 @@ struct Checker {
   double wanted = 0;
 
   void report(bool right, const char* name, Exact got, Exact expected) const {
-    static int shown = 0;
-    if (right || shown++ >= 20) return;
+    if (right || !is_worth_showing(name)) return;
     printf("%s is %La, not %La\n  %d fraction bits, a=%#x b=%#x c=%#x f=%a d=%a n=%#llx\n", name, got, expected,
            format.fraction_bits, row.a, row.b, row.c, row.f, row.d, row.n);
     EXPECT(right);

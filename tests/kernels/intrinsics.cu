@@ -343,7 +343,7 @@ __device__ Word with_flags(unsigned (*intrinsic)(unsigned, unsigned, bool*, bool
 // clang-format on
 
 #define CASE(...) +1
-const int cases = CASES, rows = 4096;
+const int cases = CASES, rows = 4096, batch = 512;
 #undef CASE
 
 __global__ void compute(const Row* operands, Word* results) {
@@ -356,8 +356,7 @@ __global__ void compute(const Row* operands, Word* results) {
 }
 
 void compare(const char* name, const Row& row, Word got, Word expected) {
-  static int shown = 0;
-  if (got == expected || shown++ >= 20) return;
+  if (got == expected || !is_worth_showing(name)) return;
   printf("%s is %#llx, not %#llx\n  a=%#x b=%#x c=%#x l=%#llx m=%#llx f=%a g=%a h=%a x=%a y=%a z=%a\n", name, got,
          expected, row.a, row.b, row.c, row.l, row.m, row.f, row.g, row.h, row.x, row.y, row.z);
   EXPECT(got == expected);
@@ -372,7 +371,7 @@ void check(const Row& row, const Word* results) {
 
 int main() {
   Row* operands = managed<Row>(rows);
-  Word* results = managed<Word>(rows * cases);
+  Word* results = managed<Word>(batch * cases);
   for (int i = 1; i < rows; i++) {  // The first row stays zero.
     Row& row = operands[i];
     for (unsigned* n : {&row.a, &row.b, &row.c}) *n = unsigned(draw_bytes(4));
@@ -381,8 +380,10 @@ int main() {
     for (double* x : {&row.x, &row.y, &row.z}) *x = draw_real<double, Word>();
     if (i % 64 == 0) row.b = row.a;
   }
-  compute<<<rows / 64, 64>>>(operands, results);
-  finish();
-  for (int i = 0; i < rows; i++) check(operands[i], results + i * cases);
+  for (int first = 0; first < rows; first += batch) {
+    compute<<<batch / 64, 64>>>(operands + first, results);
+    finish();
+    for (int i = 0; i < batch; i++) check(operands[first + i], results + i * cases);
+  }
   return verdict();
 }
