@@ -35,7 +35,10 @@ pub use engine::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use events::Event;
-pub use host::stack::{is_low as stack_is_low, with_roomy_stack};
+pub use host::{
+    pages::Mapping,
+    stack::{is_low as stack_is_low, with_roomy_stack},
+};
 pub use plan::{Conditions, Leg, Plan, Route};
 pub use platform::Choice;
 pub use reason::{Outcome, Reason};

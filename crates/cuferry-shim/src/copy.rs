@@ -22,7 +22,7 @@ pub unsafe fn copy(call: hook::Export, copy: Option<Memcpy>, stream: Option<usiz
     observed(call, copy, stream, real, screen)
 }
 
-/// As [`copy`], for a flat one. A small one is only announced.
+/// As [`copy`], for a flat one. A small one, or a short one after a pause, is only announced.
 ///
 /// # Safety
 /// The arguments must be the program's own.
@@ -34,11 +34,30 @@ pub unsafe fn copy_flat(
     stream: Option<usize>,
     real: impl FnOnce() -> u32,
 ) -> u32 {
-    if Plan::is_too_small(bytes, 1) && !front_end::is_observed() {
-        return call.submit(stream.unwrap_or(0), Operation::Brief, real);
+    let handle = stream.unwrap_or(0);
+    // SAFETY: the caller's promise.
+    let is_lone = || unsafe { is_lone_and_short([target, source, bytes], kind, call.stream(handle)) };
+    if !front_end::is_observed() && (Plan::is_too_small(bytes, 1) || is_lone()) {
+        return call.submit(handle, Operation::Brief, real);
     }
     // SAFETY: the caller's promise.
     unsafe { copy(call, Some(Memcpy::flat(target, source, bytes, kind)), stream, real) }
+}
+
+/// Whether the engine would decline a flat copy even if it were of pageable memory. It asks the driver about neither side.
+///
+/// # Safety
+/// The program must have given the handle as a stream.
+unsafe fn is_lone_and_short([target, source, bytes]: [usize; 3], kind: Kind, stream: StreamHandle) -> bool {
+    let is_download = match kind {
+        Kind::HostToDevice => false,
+        Kind::DeviceToHost => true,
+        Kind::Default => recent::knows(source),
+        _ => return false,
+    };
+    // SAFETY: the caller's promise.
+    let engine = (!recent::knows(if is_download { target } else { source })).then(|| unsafe { streams::find(stream) });
+    engine.flatten().is_some_and(|(engine, _)| engine.declines_as_lone(PageableCopy { bytes, is_download }))
 }
 
 /// As [`copy`], for a function that is always left to the driver.

@@ -25,6 +25,16 @@ struct Entry {
     uses_left: u32,
 }
 
+impl Entry {
+    fn uses_left(self, frees: u64) -> u32 {
+        if self.frees == frees { self.uses_left } else { 0 }
+    }
+
+    fn holds(self, address: usize, frees: u64) -> bool {
+        self.uses_left(frees) > 0 && address.wrapping_sub(self.base) < self.bytes
+    }
+}
+
 const EMPTY: Entry = Entry { memory_type: 0, base: 0, bytes: 0, frees: 0, uses_left: 0 };
 
 thread_local! {
@@ -38,19 +48,23 @@ pub fn after_free(code: u32) -> u32 {
     code
 }
 
+/// Whether an address was lately found not to be pageable.
+#[inline]
+pub fn knows(address: usize) -> bool {
+    ENTRIES.with(|entries| entries.iter().any(|entry| entry.get().holds(address, FREES.load(Relaxed))))
+}
+
 /// The `CUmemorytype` at which a copy of `bytes` starts; `None` if that is pageable.
 #[inline]
 pub fn memory_type(address: usize, bytes: usize) -> Option<u32> {
     let frees = FREES.load(Relaxed);
-    let uses_left = |entry: Entry| if entry.frees == frees { entry.uses_left } else { 0 };
-    let has_it = |entry: Entry| uses_left(entry) > 0 && address.wrapping_sub(entry.base) < entry.bytes;
     ENTRIES.with(|entries| {
-        if let Some(known) = entries.iter().find(|entry| bytes < ALWAYS_ASKED && has_it(entry.get())) {
+        if let Some(known) = entries.iter().find(|entry| bytes < ALWAYS_ASKED && entry.get().holds(address, frees)) {
             known.update(|entry| Entry { uses_left: entry.uses_left - 1, ..entry });
             return Some(known.get().memory_type);
         }
         let (memory_type, base, bytes) = real::allocation(address)?;
-        let oldest = entries.iter().min_by_key(|entry| uses_left(entry.get()));
+        let oldest = entries.iter().min_by_key(|entry| entry.get().uses_left(frees));
         oldest.inspect(|oldest| oldest.set(Entry { memory_type, base, bytes, frees, uses_left: USES }));
         Some(memory_type)
     })

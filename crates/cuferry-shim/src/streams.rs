@@ -40,9 +40,11 @@ pub unsafe fn submit<T>(stream: StreamHandle, operation: Operation, call: impl F
     call(found.as_ref().map(|(engine, _)| &**engine))
 }
 
+/// A stream's engine, unless the driver must deal with the stream alone.
+///
 /// # Safety
 /// As for [`submit`].
-unsafe fn find(StreamHandle(handle): StreamHandle) -> Option<(Arc<Engine>, StreamId)> {
+pub unsafe fn find(StreamHandle(handle): StreamHandle) -> Option<(Arc<Engine>, StreamId)> {
     if contexts::has_stopped() || cuferry_core::is_exiting() {
         return None;
     }

@@ -7,6 +7,7 @@ mod direct;
 mod fill;
 mod kernels;
 mod payoff;
+mod pinning;
 mod relay;
 mod routing;
 mod teardown;
@@ -23,7 +24,7 @@ use crate::{
     host::fork::ForkGeneration,
     memory::DeviceBlock,
     observer::{Observed, Observer, Site},
-    staging::{Direction, Pipeline, Ring, Slot, WorkerPool},
+    staging::{Direction, LinkQueue, Pipeline, Ring, Slot, WorkerPool},
     units::MIB,
 };
 use burst::Burst;
@@ -74,6 +75,8 @@ pub struct Engine {
     /// What is possible at best. Whether it is possible now costs driver calls, so that is asked only when it matters.
     at_best: Conditions,
     ring: Ring,
+    /// For uploads, and for downloads.
+    link_queues: [LinkQueue; 2],
     worker_pool: Arc<WorkerPool>,
     /// The bytes that the workers could have moved before they were started.
     unstaged: AtomicUsize,
@@ -102,6 +105,7 @@ impl Engine {
                 ..Conditions::BEST
             },
             ring: Ring::new(backend.clone(), settings.workers + 1),
+            link_queues: Default::default(),
             activity: Activity::new(events.clone()),
             worker_pool: WorkerPool::shared(&settings),
             unstaged: AtomicUsize::new(0),

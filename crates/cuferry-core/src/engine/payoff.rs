@@ -33,11 +33,23 @@ impl Engine {
     /// Whether such a copy, if flat, is too short for the workers at present. The caller must then leave it to the
     /// driver. That spares it the questions about memory that a `Transfer` needs, which are slow with cold caches.
     pub fn declines_as_short(&self, copy: PageableCopy) -> bool {
-        let is_short = (copy.bytes.saturating_add(1)..usize::MAX).contains(&self.worth_staging(copy));
+        let is_short = self.is_short(copy);
         if is_short {
             self.count_towards_workers(copy);
         }
         is_short
+    }
+
+    /// As [`declines_as_short`](Self::declines_as_short), for the first copy after a pause, whose memory may not be
+    /// pageable at all. Caches are coldest then, and even finding that out would slow it by a tenth.
+    pub fn declines_as_lone(&self, copy: PageableCopy) -> bool {
+        self.is_short(copy)
+            && !(copy.bytes >= self.worth_waking(copy) && self.worker_pool.needs_probe())
+            && self.burst.begin(copy.bytes, Instant::now())
+    }
+
+    fn is_short(&self, copy: PageableCopy) -> bool {
+        (copy.bytes.saturating_add(1)..usize::MAX).contains(&self.worth_staging(copy))
     }
 
     /// The least that a copy like this must move to be worth staging now. It is `usize::MAX` if no size would be.

@@ -2,11 +2,11 @@
 
 use super::{Blocking, Call, Engine, PageableCopy, TAKEN_WITHOUT_WAITING, activity::Reservation, teardown::Admitted};
 use crate::{
-    Conditions, Outcome, Place, Plan, Reason, Result, Route, Transfer, driver,
+    Conditions, Leg, Outcome, Place, Plan, Reason, Result, Route, Transfer, driver,
     host::{pages, stack},
     observer::Observed,
     plan::WORTH_WAKING,
-    staging::{Direction, Progress, Slot, TransferJob},
+    staging::{Direction, Progress, Slot, TransferJob, WORTH_CONTENDING},
 };
 use cuferry_hal::RelaxedCapture;
 use std::time::{Duration, Instant};
@@ -177,6 +177,10 @@ impl Engine {
             match route {
                 Route::Staged(leg) => {
                     let direction = Direction::from_host(source.is_on_host());
+                    // A kernel's leg holds up the program's launches, and so does not wait.
+                    let _turn = PageableCopy::of(transfer)
+                        .filter(|copy| leg == Leg::Driver && copy.bytes >= WORTH_CONTENDING)
+                        .map(|copy| self.link_queues[usize::from(copy.is_download)].wait(copy.bytes));
                     let slot = if conditions.ring {
                         self.first_slot(direction, !call.may_wait())
                     } else {

@@ -3,13 +3,13 @@
 use super::fork::ForkGeneration;
 use crate::units::{KIB, MIB};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use std::{ffi::c_void, io, mem::MaybeUninit, ops::Range, sync::LazyLock};
+use std::{ffi::c_void, io, mem::MaybeUninit, ops::Range};
 
 pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 
 /// Anonymous, zeroed memory that starts on a huge page.
 #[derive(Debug)]
-pub(crate) struct Mapping {
+pub struct Mapping {
     address: usize,
     bytes: usize,
     /// Set if forked children do not get the mapping.
@@ -18,11 +18,20 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     /// Prefers NUMA node `near`. Pages are not touched yet.
-    pub fn new(bytes: usize, near: Option<u32>) -> io::Result<Self> {
+    pub(crate) fn private(bytes: usize, near: Option<u32>) -> io::Result<Self> {
+        Self::new(bytes, MapFlags::PRIVATE, near)
+    }
+
+    /// As [`private`](Self::private), but forked children share it. Its pages are small unless they are [`collapse`]d.
+    pub(crate) fn shared(bytes: usize, near: Option<u32>) -> io::Result<Self> {
+        Self::new(bytes, MapFlags::SHARED, near)
+    }
+
+    fn new(bytes: usize, sharing: MapFlags, near: Option<u32>) -> io::Result<Self> {
         let padded = bytes.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-        let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), padded, access, MapFlags::PRIVATE) }? as usize;
+        let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), padded, ProtFlags::empty(), MapFlags::PRIVATE) }?;
+        let start = start as usize;
         let address = start.next_multiple_of(HUGE_PAGE);
         let mapping = Self { address, bytes, private_to: None };
         // The padding would count against a limit on the program's address space.
@@ -31,6 +40,9 @@ impl Mapping {
             // SAFETY: it is part of the new mapping, and outside the range that is kept.
             _ = unsafe { mm::munmap(padding.start as *mut c_void, padding.len()) };
         }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: it replaces only the addresses that were just reserved.
+        unsafe { mm::mmap_anonymous(address as *mut c_void, bytes, access, sharing | MapFlags::FIXED) }?;
         // SAFETY: the range is our own, and the advice does not change its contents.
         _ = unsafe { mm::madvise(address as *mut c_void, bytes, Advice::LinuxHugepage) };
         if let Some(node) = near.filter(|&node| node < u64::BITS) {
@@ -42,13 +54,14 @@ impl Mapping {
     }
 
     /// Keeps the pages out of forked children, so that they never become copy-on-write under the device.
-    pub fn keep_from_children(&mut self) -> io::Result<()> {
+    pub(crate) fn keep_from_children(mut self) -> io::Result<Self> {
         // SAFETY: the range is our own, and `drop` knows that a child does not have it.
         unsafe { mm::madvise(self.address as *mut c_void, self.bytes, Advice::LinuxDontFork) }?;
         self.private_to = Some(ForkGeneration::current());
-        Ok(())
+        Ok(self)
     }
 
+    /// Its addresses.
     pub fn range(&self) -> Range<usize> {
         self.address..self.address + self.bytes
     }
@@ -63,15 +76,12 @@ impl Drop for Mapping {
     }
 }
 
-/// From Linux 5.9, `fork` copies pinned pages for the child instead of sharing them copy-on-write.
-pub(crate) fn pins_survive_fork() -> bool {
-    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
-        let system = rustix::system::uname();
-        let release = system.release().to_string_lossy();
-        let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse::<u32>().ok());
-        (numbers.next().flatten(), numbers.next().flatten()) >= (Some(5), Some(9))
-    });
-    *ANSWER
+/// Makes one huge page of the shared memory at `address`, which must have been touched. Few hosts give shared memory huge
+/// pages otherwise. It takes Linux 6.1.
+pub(crate) fn collapse(address: usize) {
+    const MADV_COLLAPSE: i32 = 25;
+    // SAFETY: the kernel checks the range, and contents stay as they are.
+    unsafe { libc::madvise(address as *mut c_void, HUGE_PAGE, MADV_COLLAPSE) };
 }
 
 /// Whether the page at `address` has yet to be touched.

@@ -4,11 +4,11 @@ use crate::{
     Result,
     host::{
         fork::ForkGeneration,
-        pages::{self, HUGE_PAGE, Mapping},
+        pages::{HUGE_PAGE, Mapping},
     },
 };
 use cuferry_hal::{Backend, RelaxedCapture};
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 /// One device or managed allocation of the driver's.
 pub(crate) struct DeviceBlock {
@@ -45,13 +45,6 @@ impl Drop for DeviceBlock {
     }
 }
 
-/// Whether a forked child gets a copy of pinned memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Inheritance {
-    ParentOnly,
-    Inherited,
-}
-
 /// Pinned host memory that kernels reach at its host address.
 pub(crate) struct PinnedBlock {
     backend: Arc<dyn Backend>,
@@ -62,16 +55,12 @@ pub(crate) struct PinnedBlock {
 }
 
 impl PinnedBlock {
-    /// Registering huge pages is several times quicker than the driver's allocation, so large blocks are made that
-    /// way where it is safe. `touch` may take their page faults first.
-    pub fn new(
-        backend: &Arc<dyn Backend>,
-        bytes: usize,
-        inheritance: Inheritance,
-        touch: impl FnOnce(Range<usize>),
-    ) -> Result<Self> {
+    /// Registering huge pages is several times quicker than the driver's allocation, so a large block is made of the
+    /// `pages` of that size, if there are any.
+    pub fn new(backend: &Arc<dyn Backend>, bytes: usize, pages: impl FnOnce() -> Option<Mapping>) -> Result<Self> {
         let _relaxed = RelaxedCapture::new(&**backend);
-        let mapping = Self::registered_pages(&**backend, bytes, inheritance, touch);
+        // SAFETY: the block keeps the mapping until it has unregistered it.
+        let mapping = unsafe { register_pages(&**backend, bytes, pages) };
         let address = mapping.as_ref().map_or_else(|| backend.allocate_pinned(bytes), |own| Ok(own.range().start))?;
         Ok(Self { backend: backend.clone(), address, mapping, generation: ForkGeneration::current() })
     }
@@ -84,27 +73,22 @@ impl PinnedBlock {
     pub fn began_zeroed(&self) -> bool {
         self.mapping.is_some()
     }
+}
 
-    fn registered_pages(
-        backend: &dyn Backend,
-        bytes: usize,
-        inheritance: Inheritance,
-        touch: impl FnOnce(Range<usize>),
-    ) -> Option<Mapping> {
-        let device = backend.properties();
-        let is_fork_safe = inheritance == Inheritance::ParentOnly || pages::pins_survive_fork();
-        if bytes < 2 * HUGE_PAGE || !device.capabilities.registered_at_host_address || !is_fork_safe {
-            return None;
-        }
-        let mut mapping = Mapping::new(bytes, device.numa_node).ok()?;
-        if inheritance == Inheritance::ParentOnly {
-            mapping.keep_from_children().ok()?;
-        }
-        touch(mapping.range());
-        // SAFETY: the block keeps the mapping until it has unregistered it.
-        unsafe { backend.register(mapping.range().start, bytes) }.ok()?;
-        Some(mapping)
-    }
+/// Makes `bytes` of `pages` and registers them, unless the driver's own allocation would be better.
+///
+/// # Safety
+/// The result must live until it is unregistered, or its context has ended.
+pub(crate) unsafe fn register_pages(
+    backend: &dyn Backend,
+    bytes: usize,
+    pages: impl FnOnce() -> Option<Mapping>,
+) -> Option<Mapping> {
+    let is_suitable = bytes >= 2 * HUGE_PAGE && backend.properties().capabilities.registered_at_host_address;
+    let mapping = is_suitable.then(pages)??;
+    // SAFETY: the caller's promise.
+    unsafe { backend.register(mapping.range().start, bytes) }.ok()?;
+    Some(mapping)
 }
 
 impl Drop for PinnedBlock {

@@ -1,7 +1,7 @@
 //! A device's pools, and the allocations that come from them.
 
 use super::{
-    DeviceBlock, Inheritance, PinnedBlock, PoolStats, Record, Registry,
+    DeviceBlock, PinnedBlock, PoolStats, Record, Registry,
     pool::{Carving, Lease, Pending, Pool},
     quarantine::{Freed, Quarantine},
 };
@@ -227,13 +227,8 @@ impl Heap {
             let block = DeviceBlock::new(backend, bytes)?;
             return Ok((block.address(), Box::new(block), false));
         }
-        // Clearing the pages is most of the cost of pinning, and it runs in parallel.
-        let block = PinnedBlock::new(backend, bytes, Inheritance::Inherited, |range| {
-            self.engine.in_parallel(bytes.div_ceil(HUGE_PAGE), move |page| {
-                let start = range.start + page * HUGE_PAGE;
-                pages::populate(start..range.end.min(start + HUGE_PAGE));
-            });
-        })?;
+        let block =
+            PinnedBlock::new(backend, bytes, || self.engine.shared_pages(bytes, backend.properties().numa_node))?;
         let (address, is_zeroed) = (block.address(), block.began_zeroed());
         Ok((address, Box::new(block), is_zeroed))
     }

@@ -12,5 +12,5 @@ pub use heap::{Allocation, Heap, Origin};
 pub use pool::PoolStats;
 pub use registry::{Record, Registry};
 
-pub(crate) use block::{DeviceBlock, Inheritance, PinnedBlock};
+pub(crate) use block::{DeviceBlock, PinnedBlock, register_pages};
 pub(crate) use pool::Pending;

@@ -9,10 +9,11 @@
 //! 4. When an event shows that the device has read a slot, the slot is used again.
 //!
 //! Flat, strided, batched and file copies differ only in their job. `pace` and `caches` hold the rules for speed, and
-//! `throttle` those for sharing the host.
+//! `throttle` and `link_queue` those for sharing the host and the link.
 
 mod caches;
 mod job;
+mod link_queue;
 mod pace;
 mod pipeline;
 mod ring;
@@ -25,6 +26,7 @@ mod worker_pool;
 pub use ring::RING_BYTES;
 
 pub(crate) use job::{Direction, PiecesJob, TableJob, TransferJob};
+pub(crate) use link_queue::LinkQueue;
 pub(crate) use pipeline::{Pipeline, Progress};
 pub(crate) use ring::{Ring, SLOT_BYTES, Slot};
 pub(crate) use worker::LINGER;

@@ -282,8 +282,11 @@ impl Run<'_, '_> {
 
     fn pass_marker(&mut self) {
         if let Some((_, end)) = self.markers.pop_front() {
-            self.device = end;
+            let earlier = std::mem::replace(&mut self.device, end);
             if !self.is_up() {
+                let Shape { blocks, block_bytes, .. } = self.shared.shape;
+                let (backlog, left) = ((earlier - self.host) * block_bytes, (blocks - end) * block_bytes);
+                self.help.as_ref().inspect(|help| help.spare(|spare| pace::spare_workers(spare, backlog, left)));
                 self.open(end);
             }
         }

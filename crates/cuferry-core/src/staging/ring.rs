@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Event, Result,
     host::{fork::ForkGeneration, pages::Mapping},
-    memory::{Inheritance, PinnedBlock},
+    memory::PinnedBlock,
     units::{KIB, MIB},
 };
 use cuferry_hal::Backend;
@@ -44,7 +44,7 @@ enum Memory {
 impl Slot {
     pub fn pageable() -> Result<Self> {
         let refused = |error| Error::new(ErrorKind::OutOfMemory, format!("no host memory for staging: {error}"));
-        Ok(Self { memory: Memory::Pageable(Mapping::new(SLOT_BYTES, None).map_err(refused)?), cursor: 0 })
+        Ok(Self { memory: Memory::Pageable(Mapping::private(SLOT_BYTES, None).map_err(refused)?), cursor: 0 })
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -137,7 +137,9 @@ impl Ring {
         if self.cannot_pin() {
             return None;
         }
-        let block = PinnedBlock::new(&self.backend, SLOT_BYTES, Inheritance::ParentOnly, |_| ());
+        let near = self.backend.properties().numa_node;
+        let pages = || Mapping::private(SLOT_BYTES, near).and_then(Mapping::keep_from_children).ok();
+        let block = PinnedBlock::new(&self.backend, SLOT_BYTES, pages);
         let block = block.inspect_err(|_| *self.refused_at.lock() = Some(Instant::now())).ok()?;
         Some(Slot { memory: Memory::Pinned(block), cursor: 0 })
     }

@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub awake: AtomicUsize,
     /// The running jobs that are long enough to be worth a fair share of a busy host.
     pub long_jobs: AtomicUsize,
+    /// The workers that a long job has found it can do without. They stay asleep while it is the only one.
+    pub spare: AtomicUsize,
     /// Sleeping workers wait on this futex, and each that wakes takes one from it.
     pub wakeups: AtomicU32,
     pub is_closed: AtomicBool,
@@ -57,9 +59,10 @@ impl Shared {
         _ = futex::wake(&self.wakeups, futex::Flags::PRIVATE, i32::MAX as u32);
     }
 
-    /// How many workers the cores allow now.
+    /// How many workers the cores allow now, and the jobs need.
     fn allowed(&self) -> usize {
-        if self.insists() { self.throttle.fair_share() } else { self.throttle.free() }
+        let spare = if self.long_jobs.load(Relaxed) == 1 { self.spare.load(Relaxed) } else { 0 };
+        if self.insists() { self.throttle.fair_share() } else { self.throttle.free().saturating_sub(spare) }
     }
 
     /// Whether workers keep their cores though others want them, because a long job has no more than its fair share.

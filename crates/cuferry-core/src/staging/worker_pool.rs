@@ -114,13 +114,17 @@ impl WorkerPool {
         if self.is_probing.load(Relaxed) && self.shared.awake.load(Relaxed) == 0 {
             self.is_probing.store(false, Relaxed);
         }
-        self.needs_probe.load(Relaxed) || self.is_probing.load(Relaxed) || self.shared.throttle.is_host_busy()
+        self.needs_probe() || self.is_probing.load(Relaxed) || self.shared.throttle.is_host_busy()
+    }
+
+    pub fn needs_probe(&self) -> bool {
+        self.needs_probe.load(Relaxed)
     }
 
     /// Wakes all the workers with nothing to do, if the host may be busy. Each finds out whether its core is contended
     /// and sleeps again, while the driver makes the copy.
     pub fn probe_if_due(&self) {
-        if self.needs_probe.load(Relaxed) && self.start() && self.needs_probe.swap(false, Relaxed) {
+        if self.needs_probe() && self.start() && self.needs_probe.swap(false, Relaxed) {
             self.is_probing.store(self.shared.wake(usize::MAX), Relaxed);
         }
     }
@@ -231,10 +235,19 @@ impl Help<'_> {
         }
         self.pool.shared.wake(self.blocks.saturating_sub(1));
     }
+
+    /// Changes how many of the workers a long job does without.
+    pub fn spare(&self, change: impl FnOnce(usize) -> usize) {
+        if self.is_long {
+            let spare = &self.pool.shared.spare;
+            spare.store(change(spare.load(Relaxed)).min(self.pool.free()), Relaxed);
+        }
+    }
 }
 
 impl Drop for Help<'_> {
     fn drop(&mut self) {
+        self.spare(|_| 0);
         if self.is_long {
             self.pool.shared.long_jobs.fetch_sub(1, Relaxed);
         }
