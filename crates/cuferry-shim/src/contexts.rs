@@ -5,7 +5,7 @@
 
 use crate::{
     abi::{PER_THREAD, SUCCESS},
-    real, streams,
+    pinned, real, streams,
 };
 use cuferry_core::{
     Engine, Paused, Settings,
@@ -97,6 +97,11 @@ impl Context {
         unsafe { Self::of(real::current_context()) }
     }
 
+    /// A number that no other context has had.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// The engine, made if need be.
     pub fn engine(&self) -> Option<&Arc<Engine>> {
         let make = || {
@@ -130,6 +135,7 @@ impl State {
     fn retire(&mut self, is_gone: impl Fn(&Context) -> bool) {
         for gone in self.contexts.extract_if(.., |context| is_gone(context)).collect::<Vec<_>>() {
             gone.lifeline.cut();
+            pinned::end_with(gone.id);
             streams::forget_handles();
             while self.end_capture(|capture| capture.context == gone.handle) {}
         }

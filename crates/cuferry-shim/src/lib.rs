@@ -7,6 +7,7 @@
 //! function runs with the original arguments. So every error code that a program sees is the driver's own.
 //!
 //! - `copy` and `batch` make the offer, and `memory`, `recent` and `registered` say what their addresses are.
+//! - `pinned` makes large pinned allocations itself, and answers for them as the driver would.
 //! - `contexts` keeps an engine for each context, and knows when a graph is being captured.
 //! - `streams` tells that engine of every call that puts work in a stream.
 //! - `front_end`, `pytorch` and `report` serve `cuferry check` and `--report`.
@@ -21,6 +22,7 @@ mod exports;
 mod front_end;
 mod hook;
 mod memory;
+mod pinned;
 mod pytorch;
 mod real;
 mod recent;

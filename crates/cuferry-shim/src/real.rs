@@ -220,6 +220,15 @@ pub fn mapping(address: usize) -> Option<(usize, usize)> {
     bytes.ok().map(|bytes| (base, bytes))
 }
 
+/// Ends a registration of host memory, and returns the code.
+///
+/// # Safety
+/// The device must get no more work on that memory.
+pub unsafe fn unregister(address: usize) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuMemHostUnregister(address => usize)) }
+}
+
 /// A `CUdevice_attribute`.
 pub fn device_attribute(attribute: u32, device: i32) -> Option<i32> {
     // SAFETY: the call only writes its output.

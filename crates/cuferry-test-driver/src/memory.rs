@@ -18,13 +18,15 @@ use std::{
 
 const HOST_POINTER: u32 = 4;
 const SYNC_MEMOPS: u32 = 6;
+const MAPPING_SIZE: u32 = 18;
 const MAPPED: u32 = 2;
+const PAGE: usize = 4096;
 
 /// The allocations that have that attribute. It is only remembered.
 static SYNCING: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-/// The flags that each pinned allocation was made with.
-static HOST_FLAGS: Mutex<BTreeMap<usize, u32>> = Mutex::new(BTreeMap::new());
+/// The flags that pinned memory was made with, and whether that was by registering it.
+static HOST_FLAGS: Mutex<BTreeMap<usize, (u32, bool)>> = Mutex::new(BTreeMap::new());
 
 /// Each `CUarray_format`.
 const FORMATS: [(u32, Channel); 8] = {
@@ -38,6 +40,14 @@ pub struct ArrayDescriptor {
     format: u32,
     channels: u32,
     flags: u32,
+}
+
+fn is_registered(base: usize) -> bool {
+    HOST_FLAGS.lock().get(&base).is_some_and(|&(_, is_registered)| is_registered)
+}
+
+fn allocate_pinned(made: Out, bytes: usize, flags: u32) -> Status {
+    allocate(made, |it| it.allocate_pinned(bytes).inspect(|&at| _ = HOST_FLAGS.lock().insert(at, (flags, false))))
 }
 
 fn allocate(made: Out, how: impl FnOnce(&dyn Backend) -> Result<usize>) -> Status {
@@ -68,10 +78,15 @@ unsafe fn pointer_attribute(which: u32, answer: *mut u8, address: usize) -> Stat
         11 => found.base,
         12 => found.bytes,
         16 if found.device_address != 0 => 3,
+        MAPPING_SIZE => found.bytes.next_multiple_of(if is_registered(found.base) { PAGE } else { 2 << 20 }),
         _ => 0,
     });
     unsafe {
-        if matches!(which, 3 | HOST_POINTER | 11 | 12) { *answer.cast() = value } else { *answer.cast() = value as u32 }
+        if matches!(which, 3 | HOST_POINTER | 11 | 12 | MAPPING_SIZE) {
+            *answer.cast() = value
+        } else {
+            *answer.cast() = value as u32
+        }
     }
     Ok(())
 }
@@ -94,16 +109,20 @@ entry_points! {
     [cuMemAlloc_v2] 3020 (made: Out, bytes: usize) |_| allocate(made, |it| it.allocate(bytes));
     [cuMemAllocAsync] 11020 (made: Out, bytes: usize, _handle: usize) |_| allocate(made, |it| it.allocate(bytes));
     [cuMemAllocManaged] 6000 (made: Out, bytes: usize, _flags: u32) |_| allocate(made, |it| it.allocate_managed(bytes));
-    [cuMemHostAlloc] 2020 (made: Out, bytes: usize, flags: u32) |_| {
-        allocate(made, |it| it.allocate_pinned(bytes).inspect(|&at| _ = HOST_FLAGS.lock().insert(at, flags)))
-    };
+    [cuMemHostAlloc] 2020 (made: Out, bytes: usize, flags: u32) |_| allocate_pinned(made, bytes, flags);
+    [cuMemAllocHost_v2] 3020 (made: Out, bytes: usize) |_| allocate_pinned(made, bytes, 0);
     [cuMemHostGetFlags] 2030 (flags: Out<u32>, at: usize) |_| {
         let found = backend()?.pointer_info(at)?.filter(|it| it.kind == MemoryKind::Pinned).ok_or(INVALID_VALUE)?;
-        put(flags, HOST_FLAGS.lock().get(&found.base).unwrap_or(&0) | MAPPED)
+        put(flags, HOST_FLAGS.lock().get(&found.base).map_or(0, |&(flags, _)| flags) | MAPPED)
     };
-    [cuMemHostRegister_v2] 6050 (at: usize, bytes: usize, _flags: u32) |_| {
+    [cuMemHostRegister_v2] 6050 (at: usize, bytes: usize, flags: u32) |_| {
+        // An allocation has its last page to itself.
+        let on_page = backend()?.pointer_info(at - at % PAGE)?;
+        if on_page.is_some_and(|it| it.base + it.bytes <= at && !is_registered(it.base)) {
+            return Err(Code::ALREADY_REGISTERED.into());
+        }
         allocate(Some(&mut 0), |it| unsafe { it.register(at, bytes) }.map(|()| at))?;
-        HOST_FLAGS.lock().remove(&at);
+        HOST_FLAGS.lock().insert(at, (flags, true));
         Ok(())
     };
     [cuMemFree_v2] 3020 (at: usize) |_| free(at, |it| unsafe { it.free(at) });

@@ -155,6 +155,18 @@ fn copies_beside_green_contexts_are_left_alone_and_still_known_for_what_they_are
     assert_eq!(found, ["down pageable flat unusual", "up pageable flat unusual"]);
 }
 
+#[test]
+fn only_large_ordinary_pinned_allocations_are_cuferrys() {
+    let script = r#"
+from ctypes import CDLL, byref, c_size_t as Word
+shim, driver, made = CDLL("libcuda.so.1"), CDLL("libcuferry_driver.so"), Word()
+assert not shim.cuInit(0) and not shim.cuCtxCreate_v2(byref(made), 0, 0)
+for size, flags in (8 << 20, 0), (8 << 20, 3), (8 << 20, 4), (1 << 20, 0):
+    assert not shim.cuMemHostAlloc(byref(made), Word(size), flags)
+    print("cuferry" if driver.cuMemHostUnregister(made) == 0 else "driver")"#;
+    assert_eq!(stdout(run(&[]).args(["python3", "-c", script])), "cuferry\ncuferry\ndriver\ndriver\n");
+}
+
 /// Its engine takes the real driver from the launcher. Otherwise the shim would see, and count, its transfers.
 #[test]
 fn a_relinked_program_has_one_engine() {

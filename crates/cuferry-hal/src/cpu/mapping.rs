@@ -17,7 +17,12 @@ pub(super) struct Mapping {
 impl Mapping {
     /// Ordinary memory. An absurd size fails here, not when it is touched.
     pub fn committed(len: usize) -> io::Result<Self> {
-        Self::new(len, libc::PROT_READ | libc::PROT_WRITE, 0)
+        Self::new(len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE)
+    }
+
+    /// As [`committed`](Self::committed), but forked children share it, as they do NVIDIA's pinned memory.
+    pub fn shared(len: usize) -> io::Result<Self> {
+        Self::new(len, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)
     }
 
     /// Memory that costs nothing until it is written, and nothing in a fork: the child does not get it. None
@@ -43,11 +48,11 @@ impl Mapping {
 
     /// Addresses that fault when touched, and that nothing else in the process can get.
     pub fn forbidden(len: usize) -> io::Result<Self> {
-        Self::new(len, libc::PROT_NONE, libc::MAP_NORESERVE)
+        Self::new(len, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_NORESERVE)
     }
 
     fn new(len: usize, protection: c_int, flags: c_int) -> io::Result<Self> {
-        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let flags = flags | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping, at an address that the kernel chooses, aliases nothing.
         match unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0) } {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),

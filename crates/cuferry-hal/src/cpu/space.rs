@@ -171,7 +171,8 @@ impl AddressSpace {
             return Err(Refusal::invalid("an allocation cannot be empty"));
         }
         let host_memory = || {
-            Mapping::committed(bytes.saturating_add(observer::red_zone(bytes))).map_err(|error| {
+            let map = if kind == MemoryKind::Managed { Mapping::committed } else { Mapping::shared };
+            map(bytes.saturating_add(observer::red_zone(bytes))).map_err(|error| {
                 Refusal::new(Code::OUT_OF_MEMORY, format!("cannot get {bytes} bytes of host memory: {error}"))
             })
         };

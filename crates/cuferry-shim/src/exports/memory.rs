@@ -1,10 +1,10 @@
-//! Allocation, registration and fills. They stay the driver's, and the shim only takes note of them.
+//! Allocation, registration and fills. All but large pinned allocations stay the driver's, and the shim takes note.
 
 use crate::{
     abi::{IpcHandle, SUCCESS},
     front_end,
     hook::{Export, hooks},
-    recent, registered,
+    pinned, recent, registered,
     report::Timer,
 };
 use cuferry_check::pinned_bytes;
@@ -20,10 +20,36 @@ use cuferry_core::{
 hooks! {
     HOOKS:
     [cuMemFree_v2] 3020 (at: usize) |call, real| { free(call, at, Device, real) }
-    [cuMemFreeHost] 2000 (at: usize) |call, real| { free(call, at, Pinned, real) }
+    [cuMemFreeHost] 2000 (at: usize) |call, real| { free(call, at, Pinned, || pinned::free(at).unwrap_or_else(real)) }
     [cuMemHostRegister] 4000 (at: usize, bytes: usize, flags: u32) |call, real| { register(call, at, bytes, real) }
     [cuMemHostRegister_v2] 6050 (at: usize, bytes: usize, flags: u32) |call, real| { register(call, at, bytes, real) }
-    [cuMemHostUnregister] 4000 (at: usize) |call, real| { registered::remove(at, || free(call, at, Pinned, real)) }
+    [cuMemHostUnregister] 4000 (at: usize) |call, real| {
+        pinned::refuse_unregistering(at).unwrap_or_else(|| registered::remove(at, || free(call, at, Pinned, real)))
+    }
+    [cuMemHostGetFlags] 2030 (flags: *mut u32, at: usize) |_, real| {
+        let code = real();
+        if let Some(own) = pinned::flags(at).filter(|_| code == SUCCESS && !flags.is_null()) {
+            // SAFETY: the driver has written it.
+            unsafe { *flags = own };
+        }
+        code
+    }
+    [cuPointerGetAttribute] 4000 (answer: *mut usize, attribute: u32, at: usize) |_, real| {
+        let code = real();
+        if code == SUCCESS {
+            // SAFETY: the driver has written it.
+            unsafe { pinned::correct_attribute(attribute, answer, at) };
+        }
+        code
+    }
+    [cuPointerGetAttributes] 7000 (count: u32, attributes: *const u32, answers: *const *mut usize, at: usize) |_, real| {
+        let code = real();
+        for index in 0..if code == SUCCESS { count as usize } else { 0 } {
+            // SAFETY: the driver has read both lists, and written each answer.
+            unsafe { pinned::correct_attribute(*attributes.add(index), *answers.add(index), at) };
+        }
+        code
+    }
 
     [cuMemAlloc_v2] 3020 (at: *const usize, bytes: usize) |call, real| {
         // SAFETY: the driver has written it.
@@ -40,13 +66,13 @@ hooks! {
         // SAFETY: the driver has written it.
         allocate(call, Managed, real, || (unsafe { *at }, bytes, Made::Allocated))
     }
-    [cuMemAllocHost_v2] 3020 (at: *const usize, bytes: usize) |call, raw real| {
-        // SAFETY: the call is the program's own but for the size, and writes `at`.
-        unsafe { allocate(call, Pinned, || real(at, pinned_bytes(bytes)), || (*at, bytes, Made::Allocated)) }
+    [cuMemAllocHost_v2] 3020 (at: *mut usize, bytes: usize) |call, raw real| {
+        // SAFETY: the call is the program's own but for the size.
+        unsafe { allocate_pinned(call, at, bytes, 0, || real(at, pinned_bytes(bytes))) }
     }
-    [cuMemHostAlloc] 2020 (at: *const usize, bytes: usize, flags: u32) |call, raw real| {
-        // SAFETY: the call is the program's own but for the size, and writes `at`.
-        unsafe { allocate(call, Pinned, || real(at, pinned_bytes(bytes), flags), || (*at, bytes, Made::Allocated)) }
+    [cuMemHostAlloc] 2020 (at: *mut usize, bytes: usize, flags: u32) |call, raw real| {
+        // SAFETY: the call is the program's own but for the size.
+        unsafe { allocate_pinned(call, at, bytes, flags, || real(at, pinned_bytes(bytes), flags)) }
     }
     [cuMemAllocAsync, cuMemAllocAsync_ptsz] 11020 (at: *const usize, bytes: usize, stream: usize) |call, real| {
         // SAFETY: the driver has written it.
@@ -140,7 +166,21 @@ fn allocate(call: Export, kind: MemoryKind, real: impl FnOnce() -> u32, new: imp
     tell(call, code, kind, new)
 }
 
+/// # Safety
+/// `at` must be null or writable, and `real` must write it if it succeeds.
+unsafe fn allocate_pinned(call: Export, at: *mut usize, bytes: usize, flags: u32, real: impl FnOnce() -> u32) -> u32 {
+    let make = || {
+        let Some(address) = (!at.is_null()).then(|| pinned::allocate(bytes, flags)).flatten() else { return real() };
+        // SAFETY: the caller's promise.
+        unsafe { *at = address };
+        SUCCESS
+    };
+    // SAFETY: it has been written.
+    allocate(call, Pinned, make, || (unsafe { *at }, bytes, Made::Allocated))
+}
+
 fn register(call: Export, at: usize, bytes: usize, real: impl FnOnce() -> u32) -> u32 {
+    let real = || pinned::refuse_registering(at).unwrap_or_else(real);
     let code = allocate(call, Pinned, real, || (at, bytes, Made::Registered));
     if code == SUCCESS {
         registered::add(at);
