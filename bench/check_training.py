@@ -1,14 +1,19 @@
-"""A training loop with a pinned-memory data loader. Run it plainly and under `cuferry check`, and compare.
+"""Training loops with a pinned-memory data loader. Run this plainly, under `cuferry check`, and with
+TORCH_CUDA_SANITIZER=1, and compare.
 
-It prints the median milliseconds per step, for a model that is bound by launches and one that is bound by its data.
+It prints the median milliseconds per step, for a model that is bound by launches and two that are bound by the GPU.
 """
 
+import itertools
 import statistics
 import time
 
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+SECONDS = 1.5
+STEPS_PER_WAIT = 5
 
 
 def convolutional(width: int, layers: int) -> nn.Module:
@@ -20,29 +25,39 @@ def convolutional(width: int, layers: int) -> nn.Module:
     )
 
 
-def train(name: str, model: nn.Module, batch: int, side: int, steps: int) -> None:
-    images = TensorDataset(torch.rand(256, 3, side, side), torch.randint(10, (256,)))
-    order = torch.randint(256, (batch * steps,)).tolist()
-    loader = DataLoader(images, batch, sampler=order, num_workers=4, pin_memory=True)
+def transformer(width: int, layers: int) -> nn.Module:
+    blocks = [nn.TransformerEncoderLayer(width, width // 64, 4 * width, batch_first=True) for _ in range(layers)]
+    return nn.Sequential(nn.Embedding(1000, width), *blocks, nn.Linear(width, 10), nn.Flatten())
+
+
+def train(name: str, model: nn.Module, samples: torch.Tensor, batch: int, has_autocast: bool = False) -> None:
+    data = TensorDataset(samples, torch.randint(10, (len(samples),)))
+    loader = DataLoader(data, batch, sampler=itertools.cycle(range(len(samples))), num_workers=4, pin_memory=True)
     optimiser = torch.optim.AdamW(model.cuda().parameters())
-    marks = []
+    marks: list[float] = []
     for step, (inputs, labels) in enumerate(loader):
-        outputs = model(inputs.cuda(non_blocking=True))
-        loss = nn.functional.cross_entropy(outputs, labels.cuda(non_blocking=True))
+        with torch.autocast("cuda", torch.bfloat16, enabled=has_autocast):
+            outputs = model(inputs.cuda(non_blocking=True))
+            loss = nn.functional.cross_entropy(outputs, labels.cuda(non_blocking=True))
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()
-        if step % 10 == 0:
-            assert loss.item() < 100
+        if step % STEPS_PER_WAIT == 0:
+            assert loss.isfinite().item()
             marks.append(time.perf_counter())
-    tens = [later - earlier for earlier, later in zip(marks[1:], marks[2:], strict=False)]
-    print(name, f"{statistics.median(tens) * 100:.2f}", sep="\t", flush=True)
+            if len(marks) > 3 and marks[-1] - marks[1] > SECONDS:
+                break
+    seconds = statistics.median(later - earlier for earlier, later in itertools.pairwise(marks[1:]))
+    print(name, f"{seconds * 1000 / STEPS_PER_WAIT:.2f}", sep="\t", flush=True)
 
 
 def main() -> None:
     torch.manual_seed(0)
-    train("small_images", convolutional(64, 16), batch=128, side=32, steps=101)
-    train("large_images", convolutional(128, 16), batch=64, side=224, steps=51)
+    with torch.device("cuda"):
+        small, large, language = convolutional(64, 16), convolutional(128, 16), transformer(1024, 6)
+    train("small_images", small, torch.rand(256, 3, 32, 32), batch=128)
+    train("large_images", large, torch.rand(256, 3, 224, 224), batch=64)
+    train("transformer", language, torch.randint(1000, (256, 1024)), batch=32, has_autocast=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 In the programs of checked/, `# FINDING: CASE` marks the first call of a finding, and `# earlier: CASE` its second.
 """
 
+import importlib.util
 import json
 import os
 import re
@@ -16,6 +17,8 @@ import pytest
 from cuferry import _native
 
 PROGRAMS = Path(__file__).with_name("checked")
+LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", *LOOPBACK]
 REPORTED = sorted((Path(__file__).parents[2] / "tests/mistakes/pytorch").glob("*.py"))
 
 
@@ -165,3 +168,46 @@ def test_a_mistake_on_a_gpu(gpu, program):
     findings = [json.loads(it) for it in bad.stderr.splitlines() if it.startswith("{")]
     assert line in [lines[0] for _, lines in placed(findings)], bad.stderr
     assert good.returncode == 0 and '"level"' not in good.stderr, good.stderr
+
+
+@pytest.fixture
+def on_gpu(gpu, tmp_path):
+    """Runs Python with these words, checked or not, and gives the findings and the output."""
+
+    def run(*words, checks=True):
+        found, succeeded = tmp_path / "found", tmp_path / "succeeded"
+        found.write_text("")
+        succeeded.unlink(missing_ok=True)
+        checker = [_native._executable(), "check", f"--json={found}"] * checks
+        command = [*checker, "sh", "-c", '"$@" && touch "$0"', succeeded, sys.executable, *words]
+        done = subprocess.run(command, cwd=PROGRAMS, capture_output=True, text=True, timeout=600)
+        assert succeeded.exists(), done.stderr
+        return placed(map(json.loads, found.read_text().splitlines())), done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "launcher", "needs"),
+    [("mistakes", [], "torch"), ("ranks", TORCHRUN, "torch"), ("with_cupy", [], "cupy"), ("with_numba", [], "numba")],
+)
+def test_marked_mistakes_on_a_gpu(on_gpu, name, launcher, needs):
+    if not importlib.util.find_spec(needs):
+        pytest.skip(f"needs {needs}")
+    program = f"gpu/{name}.py"
+    assert sorted(on_gpu(*launcher, program, "bad")[0]) == sorted(marked(program).values())
+    assert on_gpu(*launcher, program, "good")[0] == []
+
+
+@pytest.mark.parametrize("words", [["gpu/workloads.py"], [*TORCHRUN, "gpu/ranks.py", "good"]], ids=["one", "ranks"])
+def test_correct_programs_on_a_gpu_draw_nothing_and_keep_their_results(on_gpu, words):
+    if not importlib.util.find_spec("accelerate"):
+        pytest.skip("needs accelerate")
+    (findings, checked), (_, plain) = on_gpu(*words), on_gpu(*words, checks=False)
+    assert findings == [] and checked == plain != ""
+
+
+def test_a_long_run_on_a_gpu_takes_no_more_memory(on_gpu):
+    findings, output = on_gpu("gpu/long_run.py")
+    first, *_, last = map(int, output.split())
+    assert findings == [] and last - first < 2048

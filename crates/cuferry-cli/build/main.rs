@@ -16,9 +16,10 @@ use std::{
 type Files = BTreeMap<PathBuf, PathBuf>;
 
 /// The Python hook, in the folder `hook` both here and in the bundle.
-const HOOK: [&str; 10] = [
+const HOOK: [&str; 11] = [
     "sitecustomize.py",
     "_cuferry_hook/__init__.py",
+    "_cuferry_hook/aside.py",
     "_cuferry_hook/checker.py",
     "_cuferry_hook/faithful.py",
     "_cuferry_hook/gpu.py",

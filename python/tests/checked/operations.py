@@ -1,5 +1,6 @@
 """Mistakes with PyTorch's operations, or with `good` their twins."""
 
+import ctypes
 import inspect
 import sys
 import threading
@@ -93,6 +94,15 @@ def list_made_early():
     if not bad:
         gpu.synchronize()
     return predictions.tolist()  # download-in-flight: list
+
+
+def padded_download_copied_early():
+    """The C library's reads hit no watchpoint."""
+    predictions = gpu.pinned(100)
+    predictions.copy_(gpu.ones(100), non_blocking=True)  # earlier: padded
+    if not bad:
+        gpu.synchronize()
+    return ctypes.string_at(predictions.data_ptr() + 128, 64)  # download-in-flight: padded
 
 
 def backward_pass():

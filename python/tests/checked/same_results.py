@@ -40,6 +40,16 @@ def inner_calls():
     return results
 
 
+def other_formulas():
+    """PyTorch chooses how to compute these by whether there is a mode."""
+    matrix = torch.rand(12, 12)
+    results = [torch.linalg.svdvals(matrix), torch.linalg.eigvalsh(matrix), torch.linalg.cond(matrix)]
+    matrix.requires_grad_()
+    for product in matrix.prod(), matrix.prod(1), matrix.cumprod(0):
+        results += torch.autograd.grad(product.sum(), matrix)
+    return results
+
+
 def workload():
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
@@ -55,7 +65,7 @@ def workload():
     with Calls() as calls:
         results.append(torch.eye(3).to_sparse().mul(2).to_dense())
 
-    results += [*inner_calls(), Image([1.0, 2.0]), Image(torch.ones(2))]
+    results += [*inner_calls(), *other_formulas(), Image([1.0, 2.0]), Image(torch.ones(2))]
 
     graphs = []
     torch.compiler.reset()
@@ -106,3 +116,7 @@ tensors._words = places.of = broken
 print(workload())
 with _disable_current_modes():
     print(workload())
+
+# The mode is still there, until the program names a tensor.
+assert torch._C._len_torch_dispatch_stack() == 1
+assert torch.ones(2, 3).refine_names("rows", "columns").sum("rows").names == ("columns",)

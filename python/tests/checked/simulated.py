@@ -41,7 +41,8 @@ def ones(*shape):
 
 @_disable_current_modes()
 def pinned(count):
-    return _at(cuda.make("cuMemHostAlloc", 4 * count, 0), torch.zeros(count))
+    """As in PyTorch, the allocation is rounded up to a power of two."""
+    return _at(cuda.make("cuMemHostAlloc", 4 << (count - 1).bit_length(), 0), torch.zeros(count))
 
 
 def drop(tensor):
@@ -100,4 +101,5 @@ def leave():
 
 
 gpu.is_started, gpu.holds = lambda: True, _holds
+gpu.is_alone_on_host = lambda it: not _holds(it) and it.untyped_storage().nbytes() == it.nbytes
 enter()

@@ -43,6 +43,14 @@ pub struct Captures {
 
 impl Machine {
     pub fn note_capture(&mut self, capture: Capture, call: &CallSite) {
+        // PyTorch has just allocated and filled its generator's seed in this stream. A replay fills it again in its own
+        // stream, with no wait between the two.
+        if let Capture::Begin(stream) = capture
+            && self.operations.has_begun
+        {
+            self.operations.forget_uses();
+            self.finish(&self.order.latest(self.order.queue(stream, 0, 0).id), call);
+        }
         let Captures { streams, graphs, executables } = &mut self.captures;
         let keep = |all: &mut HashMap<_, _>, handle: usize, steps: Option<Arc<[Step]>>| match steps {
             Some(steps) if all.len() < MOST_GRAPHS => _ = all.insert(handle, steps),
@@ -50,9 +58,6 @@ impl Machine {
         };
         match capture {
             Capture::Begin(stream) => {
-                // PyTorch has just filled its generator's seed in this stream. A replay fills it again in its own
-                // stream, with no wait between the two.
-                self.operations.forget_uses();
                 if stream.0 != PER_THREAD {
                     streams.insert(stream.0, Vec::new());
                 }

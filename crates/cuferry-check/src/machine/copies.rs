@@ -38,7 +38,7 @@ pub struct Move {
 }
 
 impl Move {
-    fn sides(&self) -> impl Iterator<Item = (Mode, &Bytes)> {
+    pub(super) fn sides(&self) -> impl Iterator<Item = (Mode, &Bytes)> {
         let (source, target) = (self.source.iter().map(|it| (Mode::Read, it)), self.target.iter());
         source.chain(target.map(|it| (Mode::Write, it)))
     }
@@ -165,7 +165,7 @@ impl Machine {
             self.check_against_kernel_pointers(&target.footprint, &queue, call, &clock);
         }
         let work = self.push(queue, call, &mut clock);
-        self.operations.note_queued(&work, &clock, false, &self.order);
+        self.operations.note_queued(&work, &clock, Some(moves));
         for Move { target, source, .. } in moves {
             let source = source.as_ref().filter(|source| source.kind == MemoryKind::Device).map(|it| &it.footprint);
             match (target, source) {
@@ -222,6 +222,8 @@ impl Machine {
 
     pub(super) fn stream_race(&self, bytes: &Scattered, [ours, theirs]: [&Queue; 2], calls: [Mention; 2]) -> Finding {
         let (place, origin) = self.memory.describe(bytes);
+        // PyTorch carves tensors out of large allocations, which unrelated operations made.
+        let origin = origin.filter(|(call, _)| !call.site.python().is_some_and(|it| it.operation.is_some()));
         let finding = Finding::new(Name::StreamRace, format!("{ours} and {theirs} both use {place}, in no set order"));
         Finding { calls: calls.into(), ..finding.origins(origin) }
     }

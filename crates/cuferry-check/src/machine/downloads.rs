@@ -10,7 +10,7 @@ use super::{
     ranges::Scattered,
 };
 use crate::finding::{CallSite, Finding, Name};
-use cuferry_core::{calls::Made, layout::Footprint};
+use cuferry_core::{calls::Made, hal::MemoryKind, layout::Footprint};
 use smallvec::SmallVec;
 use std::{iter::successors, ops::Range};
 
@@ -52,6 +52,21 @@ impl Machine {
             {
                 self.add_guard(start..start + page, parts);
             }
+        }
+    }
+
+    /// Guards the last page of a download to a whole tensor, which PyTorch's allocator has padded to a power of two.
+    pub(super) fn guard_with_padding(&mut self, tensor: Range<usize>) {
+        let page = self.host.page_bytes();
+        let is_padded = self.memory.allocation(tensor.start).is_some_and(|it| {
+            let is_block = it.address == tensor.start && Some(it.bytes) == tensor.len().checked_next_power_of_two();
+            is_block && it.kind == MemoryKind::Pinned && it.made != Made::Registered && it.address.is_multiple_of(page)
+        });
+        let fills_it = |it: &&Access| it.footprint.span() == tensor && !it.work.follows_host_function;
+        let download = self.pending.flat_meeting(Mode::Write, tensor.clone()).find(fills_it).map(Access::handle);
+        let last = (tensor.end - 1) / page * page;
+        if let Some(download) = download.filter(|&it| is_padded && !self.is_guarded(last, it)) {
+            self.add_guard(last..last + page, [download].into());
         }
     }
 

@@ -254,7 +254,7 @@ impl Machine {
         let used: SmallVec<[usize; 8]> = pointers.filter(|&it| !self.is_end_of_range(launch.arguments, it)).collect();
         used.iter().for_each(|&address| self.check_ready(address, &launch.queue, call, &mut clock));
         let work = self.push(launch.queue.clone(), call, &mut clock);
-        self.operations.note_queued(&work, &clock, true, &self.order);
+        self.operations.note_queued(&work, &clock, None);
         if is_judged {
             self.keep_kernel_pointers(&launch, &work);
         }

@@ -3,21 +3,25 @@
 //! The hook says which tensors an operation uses, and the launches that its thread makes meanwhile say when and on which
 //! stream. So a view or a captured operation uses nothing, and a collective uses its tensors on NCCL's stream. Which of
 //! several launches uses which tensor is not known: earlier work need only precede the last, and later work need only
-//! follow the first. If the others do not all lie between those two, the operation is unknown.
+//! follow the first. If the others do not all lie between those two, the operation is unknown. Copies and fills count
+//! among them only if they meet one of its tensors, since a library's first call sets itself up in streams of its own.
 
 use super::{
-    Machine, Tensor,
-    order::{Clock, Order, Point, Queue, Unseen},
+    Machine, Move, Tensor,
+    order::{Clock, Point, Queue, Unseen},
     pending::{Access, Mode, Pending, Work},
     races::Race,
     ranges::RangeMap,
 };
 use crate::{Unjudged, finding::CallSite};
 use cuferry_core::layout::Footprint;
+use smallvec::SmallVec;
 use std::{collections::BTreeMap, ops::Range};
 
 /// Past this many, all are forgotten, and reused memory is reported as a plain race.
 const MOST_MADE: usize = 1 << 16;
+/// An operation with this many launches and copies is unknown.
+const MOST_QUEUED: usize = 1 << 12;
 
 #[derive(Default)]
 pub struct Operations {
@@ -38,15 +42,26 @@ struct Open {
     call: CallSite,
     began: u64,
     on_host: Vec<Tensor>,
-    /// Its first work, and the clock of its last.
-    queued: Option<(Work, Clock)>,
-    /// All its work, and whether any of that does not follow the first.
-    all: Clock,
-    has_strayed: bool,
-    has_kernel: bool,
+    queued: Vec<Queued>,
     /// Whether it made a stream wait, and so may have worked beside its caller's stream.
     has_forked: bool,
     races: Vec<Race>,
+}
+
+struct Queued {
+    work: Work,
+    clock: Clock,
+    /// The sides of a copy or a fill. A kernel has `None`.
+    sides: Option<SmallVec<[Range<usize>; 2]>>,
+}
+
+impl Queued {
+    fn may_use(&self, tensors: &[Tensor]) -> bool {
+        let meets = |side: &Range<usize>| {
+            tensors.iter().map(|it| it.footprint.span()).any(|span| span.start < side.end && side.start < span.end)
+        };
+        self.sides.as_ref().is_none_or(|sides| sides.iter().any(meets))
+    }
 }
 
 impl Operations {
@@ -58,13 +73,11 @@ impl Operations {
         Some(&mut self.open.get_mut(&self.caller)?.races)
     }
 
-    pub fn note_queued(&mut self, work: &Work, clock: &Clock, is_kernel: bool, order: &Order) {
-        if let Some(open) = self.open.get_mut(&self.caller) {
-            let first = open.queued.take().map_or_else(|| work.clone(), |(first, _)| first);
-            open.has_strayed |= !order.precedes(first.point, clock);
-            open.queued = Some((first, clock.clone()));
-            open.all.join(clock);
-            open.has_kernel |= is_kernel;
+    /// With no `moves`, the work is a kernel.
+    pub fn note_queued(&mut self, work: &Work, clock: &Clock, moves: Option<&[Move]>) {
+        if let Some(open) = self.open.get_mut(&self.caller).filter(|open| open.queued.len() < MOST_QUEUED) {
+            let sides = moves.map(|moves| moves.iter().flat_map(Move::sides).map(|it| it.1.footprint.span()).collect());
+            open.queued.push(Queued { work: work.clone(), clock: clock.clone(), sides });
         }
     }
 
@@ -130,27 +143,38 @@ impl Machine {
         self.operations.open.insert(thread, open);
     }
 
-    /// `on_device` has its tensors on a GPU, if they are known.
-    pub fn end_operation(&mut self, thread: u64, on_device: Option<&[Tensor]>) {
+    /// `tensors` has those on a GPU and the target of a download, if they are known.
+    pub fn end_operation(&mut self, thread: u64, tensors: Option<Vec<Tensor>>) {
         self.operations.caller = thread;
         let Some(open) = self.operations.open.remove(&thread) else { return };
-        let Open { call, began, on_host, queued, all, has_strayed, has_kernel, has_forked, races } = open;
+        let Open { call, began, on_host, mut queued, has_forked, races } = open;
         for tensor in on_host.iter().filter(|it| it.mode == Mode::Write) {
             self.blame_for_changes(&tensor.footprint, &call);
         }
-        for tensor in on_device.unwrap_or_default().iter().filter(|it| it.is_new) {
+        let is_known = tensors.is_some() && queued.len() < MOST_QUEUED;
+        let mut tensors = tensors.unwrap_or_default();
+        for target in tensors.extract_if(.., |it| it.is_alone_on_host) {
+            self.guard_with_padding(target.footprint.span());
+        }
+        for tensor in tensors.iter().filter(|it| it.is_new) {
             self.operations.note_made(tensor.footprint.span(), began, &call);
         }
         races.into_iter().for_each(|race| self.report_race(race));
         // Copies and fills have been judged already, by their own arguments.
-        let Some((first, last)) = queued.filter(|_| has_kernel) else { return };
-        let is_ordered = !has_strayed && all.points().iter().all(|&point| self.order.precedes(point, &last));
+        if queued.iter().all(|it| it.sides.is_some()) {
+            return;
+        }
+        queued.retain(|it| it.may_use(&tensors));
+        let (Some(first), Some(last)) = (queued.first(), queued.last()) else { return };
+        let lies_between = |it: &Queued| {
+            self.order.precedes(first.work.point, &it.clock) && self.order.precedes(it.work.point, &last.clock)
+        };
         // A custom operation that starts a prefetch may take a tensor only to keep its place in a compiled graph.
-        let may_ignore_some = |tensors: &[Tensor]| has_forked && tensors.iter().any(|it| it.is_partial);
-        match on_device.filter(|tensors| is_ordered && !may_ignore_some(tensors)) {
-            Some(_) if self.order.may_hold(&last, Unseen::Opaque) => {}
-            Some(tensors) => self.judge_operation(tensors, &Work { call, ..first }, last),
-            None => self.note_unjudged(Unjudged::UnknownOperation),
+        let may_ignore_some = has_forked && tensors.iter().any(|it| it.may_be_unused);
+        if !is_known || may_ignore_some || !queued.iter().all(lies_between) {
+            self.note_unjudged(Unjudged::UnknownOperation);
+        } else if !self.order.may_hold(&last.clock, Unseen::Opaque) {
+            self.judge_operation(&tensors, &Work { call, ..first.work.clone() }, last.clock.clone());
         }
     }
 
@@ -187,7 +211,7 @@ impl Machine {
         if !self.operations.has_begun {
             return;
         }
-        let side = Tensor { footprint: bytes.clone(), mode, is_partial: false, is_new: false };
+        let side = Tensor::whole(bytes.clone(), mode);
         let race = self.unordered_uses(&side, clock, false).find_map(|it| Race::between(mode, bytes, queue, call, it));
         race.into_iter().for_each(|race| self.race(race, clock));
     }

@@ -6,6 +6,8 @@ use cuferry_core::layout::{Dim, Footprint, Layout};
 const WRITTEN: usize = 1;
 const IN_PART: usize = 2;
 const NEW: usize = 4;
+const MAY_BE_UNUSED: usize = 8;
+const ALONE_ON_HOST: usize = 16;
 
 pub struct Tensor {
     pub footprint: Footprint,
@@ -14,9 +16,17 @@ pub struct Tensor {
     pub is_partial: bool,
     /// Whether the operation allocated it.
     pub is_new: bool,
+    /// Whether it is an argument of a custom operation, which need not use it at all.
+    pub may_be_unused: bool,
+    /// Whether it is a download's target, with a block of PyTorch's host allocator to itself.
+    pub is_alone_on_host: bool,
 }
 
 impl Tensor {
+    pub fn whole(footprint: Footprint, mode: Mode) -> Self {
+        Self { footprint, mode, is_partial: false, is_new: false, may_be_unused: false, is_alone_on_host: false }
+    }
+
     /// Each tensor is its flags, address, element size and number of axes, then its lengths, and then its strides in
     /// elements. Empty tensors are left out. `None` if any cannot be described.
     pub fn decode(mut words: &[usize]) -> Option<Vec<Self>> {
@@ -41,6 +51,8 @@ impl Tensor {
                 mode: if flags & WRITTEN == 0 { Mode::Read } else { Mode::Write },
                 is_partial: flags & IN_PART != 0,
                 is_new: flags & NEW != 0,
+                may_be_unused: flags & MAY_BE_UNUSED != 0,
+                is_alone_on_host: flags & ALONE_ON_HOST != 0,
             });
         }
         Some(tensors)

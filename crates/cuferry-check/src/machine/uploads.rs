@@ -75,6 +75,10 @@ impl Machine {
     fn changed_source(&self, access: &Access) -> Option<Finding> {
         let Access { work, footprint, snapshot: Some(snapshot), .. } = access else { return None };
         let change = snapshot.change(footprint, self.host.bytes(footprint.span())?, &|jobs| self.host.run_all(jobs))?;
+        // Inside an operation, cuSOLVER goes on working in a buffer of its own that it has begun to upload.
+        if work.call.site.python().is_some_and(|it| it.is_pytorch) && self.host.is_in_library(&work.call.site) {
+            return None;
+        }
         let ((place, origin), queue) = (self.memory.describe(&Scattered::from(change.addresses)), &work.queue);
         let some = if change.is_exact { "" } else { "some of " };
         let message = format!("the host changed {some}{place} while a copy from there was pending");

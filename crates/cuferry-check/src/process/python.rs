@@ -80,8 +80,8 @@ pub fn begin_operation(place: &[u8], on_host: &[usize]) {
     step(|machine| machine.begin_operation(thread_number(), call, Tensor::decode(on_host).unwrap_or_default()));
 }
 
-/// Tells the checker that this thread's operation has returned, and which tensors on a GPU it used, if that is known.
-pub fn end_operation(on_device: Option<&[usize]>) {
+/// Tells the checker that this thread's operation has returned, and which tensors its queued work uses, if that is known.
+pub fn end_operation(tensors: Option<&[usize]>) {
     _ = OPERATION.try_with(RefCell::take);
-    step(|machine| machine.end_operation(thread_number(), on_device.and_then(Tensor::decode).as_deref()));
+    step(|machine| machine.end_operation(thread_number(), tensors.and_then(Tensor::decode)));
 }

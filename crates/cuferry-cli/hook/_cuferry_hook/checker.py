@@ -15,9 +15,9 @@ def begin(place: bytes, on_host: "array[int]") -> None:
     _begin(place, len(place), *on_host.buffer_info())
 
 
-def end(on_gpu: "array[int] | None") -> None:
+def end(queued: "array[int] | None") -> None:
     """None means that the tensors are not known."""
-    if on_gpu is None:
+    if queued is None:
         _end(False, None, 0)
     else:
-        _end(True, *on_gpu.buffer_info())
+        _end(True, *queued.buffer_info())

@@ -10,3 +10,11 @@ def is_started() -> bool:
 
 def holds(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda
+
+
+def is_alone_on_host(tensor: torch.Tensor) -> bool:
+    """Whether it is all that there is of a block from PyTorch's own allocator."""
+    if not tensor.is_cpu:
+        return False
+    storage = tensor.untyped_storage()
+    return storage.resizable() and storage.nbytes() == tensor.nbytes

@@ -8,20 +8,20 @@ import contextlib
 import sys
 import threading
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from . import checker, faithful, gpu, places, schemas, tensors
+from . import aside, checker, faithful, gpu, places, schemas, tensors
 
 _thread = threading.local()
 
 
-class Watcher(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class Watcher(aside.Mode):  # type: ignore[no-untyped-call]
     # Otherwise `torch.cond` and `flex_attention` would raise.
     supports_higher_order_operators = True
 
@@ -55,14 +55,14 @@ class Watcher(TorchDispatchMode):  # type: ignore[no-untyped-call]
             if not gpu.is_started():
                 with faithful.dispatch_keys(schema):
                     return operator(*arguments, **keywords)
-            uses, on_gpu = _begin(schema, arguments, keywords, sys._getframe().f_back), None
+            uses, queued = _begin(schema, arguments, keywords, sys._getframe().f_back), None
             try:
                 with faithful.dispatch_keys(schema):
                     result = operator(*arguments, **keywords)
-                on_gpu = _describe(uses, result)
+                queued = _describe(schema, uses, result)
                 return result
             finally:
-                checker.end(on_gpu)
+                checker.end(queued)
 
 
 def _begin(
@@ -80,10 +80,10 @@ def _begin(
         return None
 
 
-def _describe(uses: list[tensors.Use] | None, result: object) -> "array[int] | None":
+def _describe(schema: schemas.Schema, uses: list[tensors.Use] | None, result: object) -> "array[int] | None":
     try:
         with torch._C.DisableTorchFunction():
-            return None if uses is None else tensors.on_gpu(uses, result)
+            return None if uses is None else tensors.queued(schema, uses, result)
     except Exception:
         return None
 
@@ -109,27 +109,24 @@ class _Entered:
             torch._C._pop_torch_dispatch_stack(None)
 
 
-def _new_tensor(cls: type[torch.Tensor], /, *arguments: object, **keywords: object) -> torch.Tensor:
-    """`Subclass(data)` raises if a mode has seen the new tensor, since that makes it a plain `Tensor`."""
-    is_in_the_way = cls is not torch.Tensor and isinstance(_get_current_dispatch_mode(), Watcher)
-    with _pop_mode_temporarily() if is_in_the_way else contextlib.nullcontext():
-        return torch._C.TensorBase.__new__(cls, *arguments, **keywords)
-
-
 def start() -> None:
     """Enters the mode on this thread and on those that start later. Autograd passes it to its own."""
-    skip = eval_frame._FrameAction.SKIP
-    for function in Watcher.__torch_dispatch__, _new_tensor:
-        eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    _hide_from_compiler(Watcher.__torch_dispatch__)
     # This raises in a PyTorch that lacks what it needs, which is better now than in the program's first operation.
     with faithful.dispatch_keys(schemas.of(torch.ops.aten.add.Tensor)):
         pass
     # An older PyTorch would ignore these, and so run the program differently.
     if all(hasattr(TorchDispatchMode, it) for it in ("supports_higher_order_operators", "ignore_compile_internals")):
-        torch.Tensor.__new__ = staticmethod(_new_tensor)  # type: ignore[method-assign, assignment]
+        _hide_from_compiler(*aside.install())
         _thread.entered = _Entered()
         atexit.register(lambda: vars(_thread).clear())
         _enter_in_new_threads()
+
+
+def _hide_from_compiler(*functions: Callable[..., object]) -> None:
+    skip = eval_frame._FrameAction.SKIP
+    for function in functions:
+        eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 def _enter_in_new_threads() -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 # The checker's flags. With none, all of a tensor is read.
-WRITTEN, IN_PART, NEW = 1, 2, 4
+WRITTEN, IN_PART, NEW, MAY_BE_UNUSED, ALONE_ON_HOST = 1, 2, 4, 8, 16
 
 _WHOLE_TAGS = {"pointwise", "reduction"}
 _WHOLE_FAMILIES = ("_foreach_", "_fused_adam", "_fused_sgd", "_amp_foreach_")
@@ -37,6 +37,10 @@ class Schema(NamedTuple):
     # Whether it surely uses its tensors at once when they are all on the host.
     computes_on_host: bool
     is_builtin: bool
+    # Whether it may move a tensor from one device to another.
+    copies: bool
+    # Whether its results surely are new. Collectives and others return arguments, though their schemas do not say so.
+    returns_new: bool
     # Whether it is an all-gather, which leaves its input as it is even if that is a part of its output.
     gathers: bool
     # The keys of autocast that it has no rule for, and that so apply to its own calls.
@@ -66,11 +70,13 @@ def of(operator: "torch._ops.OpOverload[..., object]") -> Schema:
         if is_builtin and not argument.is_out and _gives_only_a_shape(plain, position):
             continue
         is_all_used = is_whole or (is_builtin and argument.is_out)
-        arguments.append((position, argument.name, WRITTEN * is_written | IN_PART * (not is_all_used)))
+        extent = 0 if is_all_used else IN_PART if is_builtin else IN_PART | MAY_BE_UNUSED
+        arguments.append((position, argument.name, WRITTEN * is_written | extent))
 
     # Under `inference_mode`, operators such as `reshape` arrive whole, and make a view or a copy.
     may_copy = operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
     is_view = is_builtin and operator.is_view and not may_copy
+    returns_arguments = any(it.alias_info is not None for it in operator._schema.returns)
     takes_numbers = namespace == "prims" or (is_builtin and torch._C._should_allow_numbers_as_tensors(name))
     tensors = [at for at, it in enumerate(operator._schema.arguments) if str(it.type) in ("Tensor", "Optional[Tensor]")]
     return Schema(
@@ -79,6 +85,8 @@ def of(operator: "torch._ops.OpOverload[..., object]") -> Schema:
         is_view,
         computes_on_host=is_builtin and not operator.is_view,
         is_builtin=is_builtin,
+        copies=is_builtin and plain in ("copy", "_to_copy", "to"),
+        returns_new=is_builtin and is_known and not may_copy and not returns_arguments,
         gathers="c10d" in namespace and "allgather" in name.replace("_", ""),
         autocasts_within=[key for key in _AUTOCASTS if not operator.has_kernel_for_dispatch_key(key)],
         refuses_numbers=[] if takes_numbers else tensors,

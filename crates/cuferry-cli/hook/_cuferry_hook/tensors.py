@@ -4,22 +4,23 @@ A tensor whose bytes cannot be told raises an exception, and its whole operation
 """
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from . import gpu
-from .schemas import NEW, WRITTEN, Schema
+from .schemas import ALONE_ON_HOST, NEW, WRITTEN, Schema
 
 Use = tuple[torch.Tensor, int]
 
+_NONE = array("Q")
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
+
 
 def used(schema: Schema, arguments: Sequence[object], keywords: Mapping[str, object]) -> list[Use]:
-    uses = [
-        (tensor, flags)
-        for position, name, flags in schema.arguments
-        for tensor in _among(arguments[position] if position < len(arguments) else keywords.get(name))
-    ]
+    uses: list[Use] = []
+    for position, name, flags in schema.arguments:
+        _add(uses, arguments[position] if position < len(arguments) else keywords.get(name), flags)
     if schema.gathers:
         inputs = {_storage(tensor) for tensor, flags in uses if not flags & WRITTEN}
         return [(tensor, flags & ~WRITTEN if _storage(tensor) in inputs else flags) for tensor, flags in uses]
@@ -28,28 +29,35 @@ def used(schema: Schema, arguments: Sequence[object], keywords: Mapping[str, obj
 
 def on_host(schema: Schema, uses: list[Use], keywords: Mapping[str, object]) -> "array[int]":
     """Nothing, unless the host itself computes the operation."""
+    for tensor, _ in uses:
+        if gpu.holds(tensor) or not tensor.is_cpu:
+            return _NONE
     stays = getattr(keywords.get("device"), "type", "cpu") == "cpu"
-    is_computed = schema.computes_on_host and stays and all(it.is_cpu and not gpu.holds(it) for it, _ in uses)
-    return _words(uses if is_computed else [])
+    return _words(uses) if schema.computes_on_host and stays else _NONE
 
 
-def on_gpu(uses: list[Use], result: object) -> "array[int]":
-    uses = [use for use in uses if gpu.holds(use[0])]
-    # Collectives and some others return their arguments, though their schemas do not say so.
-    storages = {_storage(tensor) for tensor, _ in uses}
-    new = [(it, WRITTEN | NEW) for it in _among(result) if gpu.holds(it) and _storage(it) not in storages]
-    return _words(uses + new)
+def queued(schema: Schema, uses: list[Use], result: object) -> "array[int]":
+    """The tensors on a GPU, and the target of a download if nothing shares its pages."""
+    new: list[Use] = []
+    _add(new, result, WRITTEN | NEW)
+    if new and not schema.returns_new:
+        storages = {_storage(tensor) for tensor, _ in uses}
+        new = [use for use in new if _storage(use[0]) not in storages]
+    on_gpu = [use for use in uses + new if gpu.holds(use[0])]
+    if schema.copies and on_gpu and isinstance(result, torch.Tensor) and gpu.is_alone_on_host(result):
+        on_gpu.append((result, ALONE_ON_HOST))
+    return _words(on_gpu)
 
 
-def _among(value: object) -> Iterator[torch.Tensor]:
+def _add(uses: list[Use], value: object, flags: int) -> None:
     if isinstance(value, torch.Tensor):
-        is_plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        is_plain = type(value).__torch_dispatch__ is _NO_DISPATCH
         if not is_plain or value.layout is not torch.strided or value.is_nested or value.is_quantized:
             raise TypeError("a tensor's shape and strides do not give its bytes")
-        yield value
-    elif isinstance(value, list | tuple):
+        uses.append((value, flags))
+    elif isinstance(value, (list, tuple)):
         for member in value:
-            yield from _among(member)
+            _add(uses, member, flags)
 
 
 def _storage(tensor: torch.Tensor) -> int:
@@ -57,9 +65,11 @@ def _storage(tensor: torch.Tensor) -> int:
     return tensor.data_ptr() - int(tensor.storage_offset()) * tensor.element_size()
 
 
-def _words(uses: Iterable[Use]) -> "array[int]":
-    words = array("Q")
+def _words(uses: list[Use]) -> "array[int]":
+    words: list[int] = []
     for tensor, flags in uses:
-        shape = tensor.shape
-        words.extend((flags, tensor.data_ptr(), tensor.element_size(), len(shape), *shape, *tensor.stride()))
-    return words
+        if tensor.is_contiguous():
+            words += flags, tensor.data_ptr(), tensor.nbytes, 0
+        else:
+            words += flags, tensor.data_ptr(), tensor.element_size(), tensor.ndim, *tensor.shape, *tensor.stride()
+    return array("Q", words)

@@ -71,8 +71,9 @@ impl Host for Pinned {
         None
     }
 
-    fn is_in_library(&self, _: &Site) -> bool {
-        false
+    /// Only a library's calls have native frames.
+    fn is_in_library(&self, site: &Site) -> bool {
+        matches!(site, Site::Python(frames, _) if !frames.is_empty())
     }
 
     fn sees_everything(&self) -> bool {
@@ -83,13 +84,15 @@ impl Host for Pinned {
 struct Rig {
     machine: Machine,
     pinned: Pinned,
+    /// Where its calls come from.
+    site: Site,
 }
 
 impl Rig {
     /// Has `bytes` each of device and pinned memory, all written, and streams from 3 to 6, of which 3 and 4 block.
     fn new(bytes: usize) -> Self {
         let pinned = Pinned(Arc::new(Mutex::new(vec![(0, false); bytes.min(4096)])));
-        let mut rig = Self { machine: Machine::new(Box::new(pinned.clone())), pinned };
+        let mut rig = Self { machine: Machine::new(Box::new(pinned.clone())), pinned, site: Site::Unknown };
         rig.allocate(DEVICE, bytes);
         rig.call(Api::Allocate {
             address: PINNED,
@@ -108,7 +111,8 @@ impl Rig {
 
     fn call_with(&mut self, api: Api<'_>, code: Code) {
         let ask = |address| self.machine.pointer(address);
-        let caller = Caller { answers: Answers::about(&api, ask).0, ..Caller::default() };
+        let call = CallSite { name: "", site: self.site.clone() };
+        let caller = Caller { call, answers: Answers::about(&api, ask).0, ..Caller::default() };
         let ticket = self.machine.before(&api, &caller);
         self.machine.after(&api, &caller, &ticket, code);
     }

@@ -1,13 +1,14 @@
 //! PyTorch's operations, where their timing matters. python/tests/test_check.py has the rest.
 
-use super::{DEVICE, PAGEABLE, Rig};
+use super::{DEVICE, PAGEABLE, PINNED, Rig};
 use crate::{
     Unjudged,
-    finding::{CallSite, Name},
-    machine::{Bytes, Capture, Move, Tensor},
+    finding::{CallSite, Name, Site},
+    machine::{Bytes, Capture, Mode, Move, Tensor},
+    python::PythonStack,
 };
 use cuferry_core::{
-    calls::{Api, StreamHandle},
+    calls::{Api, Awaited, Made, StreamHandle},
     hal::MemoryKind,
 };
 
@@ -15,13 +16,14 @@ const BYTES: usize = 1 << 20;
 const WRITTEN: usize = 1;
 const WRITTEN_IN_PART: usize = 3;
 const NEW: usize = 5;
+const MAYBE_WRITTEN: usize = 11;
 
 impl Rig {
     /// An operation on 16 floats.
     fn operate(&mut self, flags: usize, address: usize, queue: impl FnOnce(&mut Self)) {
         self.machine.begin_operation(0, CallSite::default(), Vec::new());
         queue(self);
-        self.machine.end_operation(0, Tensor::decode(&[flags, address, 4, 1, 16, 1]).as_deref());
+        self.machine.end_operation(0, Tensor::decode(&[flags, address, 4, 1, 16, 1]));
     }
 
     fn wait_stream(&mut self, later: usize, earlier: usize) {
@@ -70,7 +72,7 @@ fn work_that_another_thread_queues_behind_an_operation_is_no_race() {
         &CallSite::default(),
         false,
     );
-    rig.machine.end_operation(0, Some(&tensors));
+    rig.machine.end_operation(0, Some(tensors));
     assert_eq!(rig.found(), []);
 }
 
@@ -103,8 +105,9 @@ fn an_operation_that_returns_to_its_first_stream_without_a_wait_is_unknown() {
 }
 
 #[test]
-fn an_operation_that_forks_a_stream_may_ignore_its_arguments() {
-    for (flags, expected) in [(WRITTEN_IN_PART, &[][..]), (WRITTEN, &[Name::StreamRace])] {
+fn a_custom_operation_that_forks_a_stream_may_ignore_its_arguments() {
+    let race = &[Name::StreamRace][..];
+    for (flags, expected) in [(MAYBE_WRITTEN, &[][..]), (WRITTEN_IN_PART, race), (WRITTEN, race)] {
         let mut rig = Rig::new(BYTES);
         rig.operate(flags, DEVICE, |rig| {
             rig.wait_stream(6, 5);
@@ -122,4 +125,40 @@ fn a_replay_may_refill_the_seed_that_its_capture_filled() {
     rig.machine.note_capture(Capture::Begin(StreamHandle(6)), &CallSite::default());
     rig.operate(WRITTEN, DEVICE, |rig| rig.launch("fill", &[], 5));
     assert_eq!(rig.found(), []);
+}
+
+#[test]
+fn a_replay_may_use_the_seed_that_its_capture_took_from_a_pool() {
+    let mut rig = Rig::new(BYTES);
+    let (address, made) = (DEVICE + BYTES, Made::InStream(StreamHandle(6)));
+    rig.operate(NEW, address, |rig| rig.call(Api::Allocate { address, bytes: 64, kind: MemoryKind::Device, made }));
+    rig.machine.note_capture(Capture::Begin(StreamHandle(6)), &CallSite::default());
+    rig.operate(WRITTEN, address, |rig| rig.launch("fill", &[address], 5));
+    assert_eq!(rig.found(), []);
+}
+
+#[test]
+fn an_operation_that_first_sets_its_library_up_is_judged() {
+    for waits in [false, true] {
+        let mut rig = Rig::new(BYTES);
+        rig.operate(WRITTEN, DEVICE, |rig| {
+            rig.copy(DEVICE + 4096, PAGEABLE, 64, Some(4));
+            waits.then(|| rig.call(Api::Wait(Awaited::Stream(StreamHandle(4)))));
+            rig.launch("all_reduce", &[], 6);
+        });
+        rig.operate(0, DEVICE, |rig| rig.launch("divide", &[], 5));
+        assert_eq!((rig.found(), &rig.machine.unjudged[..]), (vec![Name::StreamRace], &[][..]));
+    }
+}
+
+#[test]
+fn a_library_beneath_pytorch_may_change_its_own_upload() {
+    for (frames, expected) in [(&[][..], &[Name::SourceChanged][..]), (&[1], &[])] {
+        let mut rig = Rig::new(BYTES);
+        rig.site = Site::Python(frames.into(), PythonStack::of_operation("aten::linalg_eig").into());
+        rig.copy(DEVICE, PINNED, 64, Some(5));
+        rig.touch(PINNED, Mode::Write);
+        rig.call(Api::Wait(Awaited::Context));
+        assert_eq!(rig.found(), expected);
+    }
 }
