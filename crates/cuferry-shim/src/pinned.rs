@@ -8,7 +8,7 @@ use crate::{
     contexts::{self, Context},
     real,
 };
-use cuferry_core::{Mapping, calls::is_watched, hal::Code, stack_is_low};
+use cuferry_core::{Mapping, calls::is_watched, hal::Code, memory::WORTH_REGISTERING, stack_is_low};
 use parking_lot::RwLock;
 use std::{
     collections::BTreeMap,
@@ -34,11 +34,9 @@ struct Allocation {
 
 /// The address of new pinned memory, or `None` if the driver should make it.
 pub fn allocate(bytes: usize, flags: u32) -> Option<usize> {
-    const SAME_ADDRESS_WHEN_REGISTERED: u32 = 91;
     // The checker protects single pages, which huge ones would make slow.
     let is_usual = !is_watched() && !contexts::any_capture() && !contexts::has_stopped() && !stack_is_low();
-    let mut on_each_gpu = (0..).map_while(|device| real::device_attribute(SAME_ADDRESS_WHEN_REGISTERED, device));
-    if flags & !(PORTABLE | MAPPED) != 0 || !is_usual || on_each_gpu.any(|has_it| has_it == 0) {
+    if bytes < WORTH_REGISTERING || flags & !(PORTABLE | MAPPED) != 0 || !is_usual || !suits_every_gpu() {
         return None;
     }
     let context = Context::current()?;
@@ -48,6 +46,15 @@ pub fn allocate(bytes: usize, flags: u32) -> Option<usize> {
     ALLOCATIONS.write().insert(address, Allocation { pages, flags, context: context.id() });
     IS_IN_USE.store(true, Relaxed);
     Some(address)
+}
+
+/// Registered memory may have another address on a GPU, and cannot be exported as a dma-buf, as RDMA libraries may want.
+fn suits_every_gpu() -> bool {
+    const SAME_ADDRESS_WHEN_REGISTERED: u32 = 91;
+    const EXPORTS_PINNED_ALLOCATIONS: u32 = 146;
+    let has = |attribute, device| real::device_attribute(attribute, device).map(|value| value != 0);
+    let suits = |it| Some(has(SAME_ADDRESS_WHEN_REGISTERED, it)? && has(EXPORTS_PINNED_ALLOCATIONS, it) != Some(true));
+    (0..).map_while(suits).all(|suits| suits)
 }
 
 /// The code of freeing the allocation that starts at `address`, if it is one of ours.

@@ -10,6 +10,9 @@ use crate::{
 use cuferry_hal::{Backend, RelaxedCapture};
 use std::sync::Arc;
 
+/// The driver pins less than this about as quickly.
+pub const WORTH_REGISTERING: usize = 2 * HUGE_PAGE;
+
 /// One device or managed allocation of the driver's.
 pub(crate) struct DeviceBlock {
     backend: Arc<dyn Backend>,
@@ -84,7 +87,7 @@ pub(crate) unsafe fn register_pages(
     bytes: usize,
     pages: impl FnOnce() -> Option<Mapping>,
 ) -> Option<Mapping> {
-    let is_suitable = bytes >= 2 * HUGE_PAGE && backend.properties().capabilities.registered_at_host_address;
+    let is_suitable = bytes >= WORTH_REGISTERING && backend.properties().capabilities.registered_at_host_address;
     let mapping = is_suitable.then(pages)??;
     // SAFETY: the caller's promise.
     unsafe { backend.register(mapping.range().start, bytes) }.ok()?;

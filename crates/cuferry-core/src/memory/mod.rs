@@ -12,5 +12,6 @@ pub use heap::{Allocation, Heap, Origin};
 pub use pool::PoolStats;
 pub use registry::{Record, Registry};
 
+pub use block::WORTH_REGISTERING;
 pub(crate) use block::{DeviceBlock, PinnedBlock, register_pages};
 pub(crate) use pool::Pending;

@@ -29,8 +29,8 @@ struct State {
 pub(crate) struct LinkTurn<'a>(&'a LinkQueue, u64);
 
 impl LinkQueue {
-    /// Waits for the earlier copies, but for each only as long as the driver would take for these `bytes`. One that is
-    /// far longer, or has stalled, then goes on beside the others.
+    /// Waits for the earlier copies. If one takes longer than the driver would for these `bytes`, because it is far longer
+    /// or has stalled, this one goes on beside it.
     pub fn wait(&self, bytes: usize) -> LinkTurn<'_> {
         let patience = Duration::from_micros((bytes / BYTES_PER_MICROSECOND) as u64);
         let mut state = self.state.lock();
@@ -41,8 +41,8 @@ impl LinkQueue {
             let is_still_first = |state: &mut State| state.tickets.front() == Some(&first);
             self.changed.wait_while_until(&mut state, is_still_first, Instant::now() + patience);
             if is_still_first(&mut state) {
-                state.tickets.pop_front();
-                self.changed.notify_all();
+                state.tickets.retain(|&ticket| ticket != turn.1);
+                break;
             }
         }
         turn
@@ -81,10 +81,9 @@ mod tests {
     }
 
     #[test]
-    fn a_stalled_copy_loses_its_turn() {
+    fn a_stalled_copy_keeps_its_turn_and_stops_nobody() {
         let queue = LinkQueue::default();
-        let (stalled, next) = (queue.wait(0), queue.wait(1 << 20));
-        drop(stalled);
-        assert_eq!(queue.state.lock().tickets, [next.1]);
+        let (stalled, _beside) = (queue.wait(0), queue.wait(1 << 20));
+        assert_eq!(queue.state.lock().tickets, [stalled.1]);
     }
 }
