@@ -100,8 +100,7 @@ class Archive:
 
 def write(files: Mapping[int, Sequence[Archive]], advance: Advance, durable: bool, checksums: bool) -> None:
     """Writes each file's archives, and all the files at once."""
-    for fd, archives in files.items():
-        _write.reserve(fd, archives[-1].end)
+    _write.reserve({fd: archives[-1].end for fd, archives in files.items()})
     spans = {fd: [span for archive in archives for span in archive.spans] for fd, archives in files.items()}
     for fd, sums in _write.write(spans, advance, durable, checksums).items():
         rest = iter(sums)

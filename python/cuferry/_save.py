@@ -113,8 +113,7 @@ def lay_out(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | N
 
 
 def write_files(files: Mapping[int, Contents], advance: Advance, durable: bool) -> None:
-    for fd, contents in files.items():
-        _write.reserve(fd, len(contents.header) + contents.data_size)
+    _write.reserve({fd: len(contents.header) + contents.data_size for fd, contents in files.items()})
     _write.write({fd: [_write.Span(len(header), tensors)] for fd, (header, tensors) in files.items()}, advance, durable)
     # The headers go last, so that no reader accepts a file that a kill left unfinished.
     for fd, contents in files.items():

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # A file system lets one thread at a time write a file. This many files at once come near the memory's limit.
 FILES_AT_ONCE = 8
+# Many threads can fill a mapping of one file, but no quicker than they write this many files.
+_MOST_MAPPED_FILES = 3
 # How much is written between looks at the progress bar and at Ctrl-C.
 STEP_BYTES = 512 << 20
 # A tensor that is not flat is copied into C order on its device: about this much in a step,
@@ -40,9 +42,10 @@ class _Part(NamedTuple):
     is_scratch: bool
 
 
-def reserve(fd: int, size: int) -> None:
-    """Allocates a file's first bytes, so that a full disk shows before any work is done."""
-    _native.call("cuferry_reserve", fd, ctypes.c_uint64(size))
+def reserve(sizes: Mapping[int, int]) -> None:
+    """Allocates each file's first bytes, so that a full disk shows before any work is done."""
+    for fd, size in sizes.items():
+        _native.call("cuferry_reserve", fd, ctypes.c_uint64(size), ctypes.c_bool(len(sizes) <= _MOST_MAPPED_FILES))
 
 
 def write_bytes(fd: int, offset: int, data: bytes) -> None:

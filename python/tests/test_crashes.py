@@ -234,7 +234,7 @@ def test_a_file_system_that_cannot_sync_a_folder(tmp_path, kind, monkeypatch):
 
 def test_a_file_that_cannot_reserve_space_is_left_to_the_writes():
     with open(os.devnull, "wb") as file:
-        _write.reserve(file.fileno(), 100)
+        _write.reserve({file.fileno(): 100})
 
 
 @pytest.mark.parametrize(("kind", "module"), [("save_file", _save), ("save_shards", _shards), ("save", _torch_save)])

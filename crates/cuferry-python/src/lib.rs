@@ -73,9 +73,9 @@ pub unsafe extern "C" fn cuferry_fill(
 /// # Safety
 /// `fd` must be open.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuferry_reserve(fd: RawFd, bytes: u64) -> Answer {
+pub unsafe extern "C" fn cuferry_reserve(fd: RawFd, bytes: u64, to_be_mapped: bool) -> Answer {
     // SAFETY: the caller's promise.
-    answer(|| write::reserve(&*unsafe { borrow(fd) }, bytes).map(Value::from))
+    answer(|| write::reserve(&*unsafe { borrow(fd) }, bytes, to_be_mapped).map(Value::from))
 }
 
 /// Writes `count` extents, with a thread for each file. Their memory is out of use when this returns, even if it fails.

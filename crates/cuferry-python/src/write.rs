@@ -1,6 +1,4 @@
 //! Writing memory that PyTorch owns to files.
-//!
-//! The files are written and not mapped, so a full disk gives an error and no signal.
 
 use crate::{borrow, gpu, threads};
 use anyhow::{Context, Result};
@@ -33,8 +31,11 @@ enum Job<'a> {
 }
 
 /// A full disk then shows before any data has moved, and the file is not scattered by writes that come out of order.
-pub fn reserve(file: &File, bytes: u64) -> Result<()> {
-    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, bytes)) {
+///
+/// The engine maps a file only to extend it, so one that is `to_be_mapped` keeps its size.
+pub fn reserve(file: &File, bytes: u64, to_be_mapped: bool) -> Result<()> {
+    let flags = if to_be_mapped { FallocateFlags::KEEP_SIZE } else { FallocateFlags::empty() };
+    match rustix::io::retry_on_intr(|| rustix::fs::fallocate(file, flags, 0, bytes)) {
         Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::IO)) => {
             Err(io::Error::from(error)).with_context(|| format!("allocating {bytes} bytes"))
         }
@@ -43,7 +44,7 @@ pub fn reserve(file: &File, bytes: u64) -> Result<()> {
     }
 }
 
-/// A file system lets one thread at a time write a file, so it is several files that gain from threads.
+/// Each file gets a thread, since most file systems let only one at a time write a file.
 ///
 /// # Safety
 /// The files must be open, and each extent's memory must be its device's, with no work pending that writes it.

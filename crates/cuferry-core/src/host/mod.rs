@@ -2,6 +2,7 @@
 
 pub(crate) mod file;
 pub(crate) mod fork;
+mod mapped_file;
 pub(crate) mod pages;
 pub(crate) mod stack;
 pub(crate) mod strided;

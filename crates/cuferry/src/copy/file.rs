@@ -21,7 +21,7 @@ use std::{
 ///
 /// It takes the other side's size, with the elements in C order. The bytes go through the staging ring, so there is
 /// never a whole copy in host memory. The file's own position does not move. Copies of one file are in order only
-/// within one stream.
+/// within one stream. A write that fails may leave the file at its full length, with zeros for what is missing.
 #[derive(Clone, Copy, Debug)]
 pub struct FileAt<'a> {
     file: &'a File,

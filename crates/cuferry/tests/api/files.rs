@@ -4,13 +4,14 @@ use crate::rig::{MIB, fail_next, held, machine, noise, says};
 use cuferry::{Device, FileAt, Result};
 use std::{
     fs::{self, File},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileExt, OpenOptionsExt},
 };
 
 on_each_device!(
     a_batch_writes_and_reads_pieces_of_a_file,
     direct_io_takes_any_offset_and_length,
     a_file_goes_there_and_back,
+    a_long_write_extends_a_file_and_keeps_the_rest,
     a_range_goes_into_any_view,
     bad_files_write_nothing
 );
@@ -24,6 +25,32 @@ fn a_file_goes_there_and_back(gpu: Device) -> Result<()> {
         assert!(fs::read(&to).unwrap() == noise(1, len));
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    Ok(())
+}
+
+fn a_long_write_extends_a_file_and_keeps_the_rest(gpu: Device) -> Result<()> {
+    let (file, data, mut expected) = (tempfile::tempfile().unwrap(), noise(5, 35 * MIB + 1), noise(6, 3 * MIB + 7));
+    let buffer = gpu.upload(&data)?;
+    file.write_all_at(&expected, 0).unwrap();
+    gpu.copy(&buffer, FileAt::new(&file, MIB as u64 + 3))?;
+    expected.truncate(MIB + 3);
+    expected.extend(&data);
+
+    let mut batch = gpu.batch();
+    for gap in [4097, 1] {
+        expected.resize(expected.len() + gap, 0);
+        batch.copy(&buffer, FileAt::new(&file, expected.len() as u64))?;
+        expected.extend(&data);
+    }
+    batch.run()?;
+    assert_eq!(file.metadata().unwrap().len(), expected.len() as u64);
+
+    // The way back is from the disk.
+    file.sync_all().unwrap();
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    let mut back = gpu.zeros::<u8>(expected.len())?;
+    gpu.copy(FileAt::new(&file, 0), &mut back)?;
+    assert!(back.to_vec()? == expected);
     Ok(())
 }
 

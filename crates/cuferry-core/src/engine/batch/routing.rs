@@ -4,7 +4,7 @@ use super::{Batch, Group, KERNEL_OVER_LINK};
 use crate::{
     Blocking, Call, Engine, Leg, Outcome, PageableCopy, Plan, Reason, Result, Route, Transfer,
     engine::{TAKEN_WITHOUT_WAITING, activity::Reservation, teardown::Admitted},
-    host::{file::BlockFile, stack},
+    host::stack,
     observer::Observed,
     staging::{Direction, PiecesJob, Pipeline, Progress, Slot, TableJob},
 };
@@ -141,12 +141,12 @@ impl Engine {
     /// # Safety
     /// As for [`Engine::copy_batch`]. The slot is pinned unless the group has a file, and the leg has what it needs.
     unsafe fn stage_group(&self, group: &Group, leg: Leg, slot: Slot, pipeline: &Pipeline<'_>) -> Result<Progress> {
-        let (pieces, direction) = (&group.pieces, group.direction());
+        let (pieces, direction, threads) = (&group.pieces, group.direction(), self.settings.workers + 1);
         // SAFETY: the caller's promise.
         unsafe {
             let job = match group.file {
-                Some(fd) => PiecesJob::in_file(pieces, BlockFile::new(fd), direction, slot.is_pinned()),
-                None => PiecesJob::in_memory(pieces, group.bytes, direction, leg, self.settings.workers + 1),
+                Some(fd) => PiecesJob::in_file(pieces, fd, direction, slot.is_pinned(), threads),
+                None => PiecesJob::in_memory(pieces, group.bytes, direction, leg, threads),
             };
             pipeline.run(&job, slot)
         }

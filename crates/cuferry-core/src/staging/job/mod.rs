@@ -19,8 +19,6 @@ const LEAST_EFFORT: usize = 16 * KIB;
 const MOST_EFFORT: usize = 32 * KIB;
 /// Whole cache lines, so that threads do not share one.
 const SHORTEST_BLOCK: usize = 256;
-/// Each block of a file is a system call.
-const FILE_BLOCK: usize = 256 * KIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {

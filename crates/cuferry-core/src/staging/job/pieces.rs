@@ -1,7 +1,7 @@
 //! The flat pieces of a batch as staging jobs.
 
 use super::{
-    Direction, FILE_BLOCK, Shape, Staged, StagingJob, block_bytes,
+    Direction, Shape, Staged, StagingJob, block_bytes,
     packing::{Fragment, PIECES_PER_BLOCK, Packing},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     units::KIB,
 };
 use cuferry_hal::{Backend, Piece, RawStream, SourceAccess};
-use std::borrow::Cow;
+use std::{borrow::Cow, os::fd::RawFd};
 
 /// The kernel balances its load by pieces, so longer ones are cut.
 const KERNEL_PIECE: usize = 16 * KIB;
@@ -43,11 +43,25 @@ impl<'a> PiecesJob<'a> {
     }
 
     /// Pieces whose host addresses are offsets in a file. They lie end to end in the ring, whatever the file's gaps.
-    pub fn in_file(pieces: &'a [Piece], file: BlockFile, direction: Direction, are_slots_pinned: bool) -> Self {
+    ///
+    /// # Safety
+    /// The file must stay open while the job lives.
+    pub unsafe fn in_file(
+        pieces: &'a [Piece],
+        fd: RawFd,
+        direction: Direction,
+        are_slots_pinned: bool,
+        threads: usize,
+    ) -> Self {
         let up = direction == Direction::Up;
-        let packing = Packing::new(pieces, up, FILE_BLOCK, FILE_BLOCK, 1);
-        let shape =
-            Shape { direction, leg: Leg::Driver, blocks: packing.blocks(), block_bytes: FILE_BLOCK, table_bytes: 0 };
+        let offset = |piece: &Piece| if up { piece.source } else { piece.target };
+        let start = pieces.iter().map(offset).min().unwrap_or(0);
+        let end = pieces.iter().map(|piece| offset(piece).saturating_add(piece.bytes)).max().unwrap_or(0);
+        // SAFETY: the caller's promise.
+        let file = unsafe { BlockFile::new(fd, up, start..end, pieces.iter().map(|piece| piece.bytes).sum(), threads) };
+        let block_bytes = file.block_bytes();
+        let packing = Packing::new(pieces, up, block_bytes, block_bytes, 1);
+        let shape = Shape { direction, leg: Leg::Driver, blocks: packing.blocks(), block_bytes, table_bytes: 0 };
         let access = if up && !are_slots_pinned { SourceAccess::DuringCall } else { SourceAccess::InStreamOrder };
         Self { shape, pieces, packing, file: Some(file), access }
     }
@@ -63,7 +77,7 @@ impl<'a> PiecesJob<'a> {
                 bytes += next.piece.bytes;
             }
             // SAFETY: these fragments lie at `address`, in the block.
-            unsafe { file.move_block(offset, address, bytes, self.shape.direction == Direction::Up) }?;
+            unsafe { file.move_block(offset, address, bytes) }?;
             address += bytes;
         }
         Ok(())

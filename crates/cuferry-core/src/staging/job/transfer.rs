@@ -1,6 +1,6 @@
 //! One flat or strided copy as a staging job.
 
-use super::{Direction, FILE_BLOCK, Shape, Staged, StagingJob, block_bytes};
+use super::{Direction, Shape, Staged, StagingJob, block_bytes};
 use crate::{
     Endpoint, Leg, Place, Result, Transfer, driver,
     host::{
@@ -46,9 +46,12 @@ impl TransferJob {
             false => transfer.ordered_by_source(up == (leg == Leg::Kernel)),
         };
         let (on_host, on_device) = (transfer.half(up, PACKED), transfer.half(!up, PACKED));
-        let file = match (on_host.source.place, on_host.target.place) {
+        let Endpoint { place, address } = if up { on_host.source } else { on_host.target };
+        let file = match place {
             // SAFETY: the caller's promise.
-            (Place::File(fd), _) | (_, Place::File(fd)) => Some(unsafe { BlockFile::new(fd) }),
+            Place::File(fd) => {
+                Some(unsafe { BlockFile::new(fd, up, address..address.saturating_add(bytes), bytes, threads) })
+            }
             _ => None,
         };
         let is_new_memory = transfer.target.place == Place::PAGEABLE
@@ -57,12 +60,12 @@ impl TransferJob {
             && pages::is_untouched(transfer.target.address + bytes / 2);
 
         let usual = block_bytes(bytes, on_host.walk.rows(), threads);
-        let mut block_bytes = match is_new_memory {
+        let mut block_bytes = match &file {
+            Some(file) => file.block_bytes(),
             // Threads that fault in one page table fight over its lock, so each gets as much of one as it can.
-            true => (bytes / (2 * threads)).next_power_of_two().min(HUGE_PAGE),
-            false if file.is_some() => FILE_BLOCK,
-            false if up => usual.max((bytes / BLOCKS_IN_LONG_UPLOAD).next_power_of_two().min(LONGEST_BLOCK)),
-            false => usual,
+            None if is_new_memory => (bytes / (2 * threads)).next_power_of_two().min(HUGE_PAGE),
+            None if up => usual.max((bytes / BLOCKS_IN_LONG_UPLOAD).next_power_of_two().min(LONGEST_BLOCK)),
+            None => usual,
         };
         let row = match (on_device.target.place, on_device.source.place) {
             (Place::Array(array), _) | (_, Place::Array(array)) => array.extent[0],
@@ -97,7 +100,7 @@ impl StagingJob for TransferJob {
         let host = if up { source.address } else { target.address };
         if let Some(file) = &self.file {
             // SAFETY: the caller's promise.
-            return unsafe { file.move_block(host + part.start, block.data, part.len(), up) };
+            return unsafe { file.move_block(host + part.start, block.data, part.len()) };
         }
         if self.is_new_memory {
             pages::populate(host + part.start..host + part.end);
