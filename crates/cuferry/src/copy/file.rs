@@ -149,8 +149,10 @@ pub(crate) fn save<T: Pod>(view: &View<'_, T>, path: &Path) -> Result<()> {
 fn draft_of(path: &Path) -> Result<tempfile::NamedTempFile> {
     let old = fs::metadata(path).ok();
     old.iter().try_for_each(check_regular)?;
+    // Only a file that is also open for reading can be mapped.
     let create = |draft: &Path| {
         let file = File::options()
+            .read(true)
             .write(true)
             .create_new(true)
             .mode(old.as_ref().map_or(0o666, MetadataExt::mode))
