@@ -7,6 +7,17 @@
 
 #include "expect.h"
 
+__device__ cudaSurfaceObject_t surface;
+
+static void make_surface() {
+  const cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+  cudaResourceDesc resource = {};
+  cudaSurfaceObject_t made = 0;
+  EXPECT(cudaMallocArray(&resource.res.array.array, &format, 4, 0, cudaArraySurfaceLoadStore) == cudaSuccess);
+  EXPECT(cudaCreateSurfaceObject(&made, &resource) == cudaSuccess);
+  EXPECT(cudaMemcpyToSymbol(surface, &made, sizeof made) == cudaSuccess);
+}
+
 __device__ bool is_culprit() { return blockIdx.x == 2 && threadIdx.x == 5 && threadIdx.y == 1; }
 
 __global__ void write_null(int*, int* null) {
@@ -47,16 +58,21 @@ __global__ void leave_waiting(int* memory, int* null) {
   }
 }
 
+// A surface's x counts bytes.
+__global__ void misalign(int*, int*) {
+  if (is_culprit()) surf1Dwrite(1, surface, 1, cudaBoundaryModeZero);
+}
+
 __global__ void harmless() {}
 
-// `cudaErrorUnknown` stands for any error.
 static void fails(void (*kernel)(int*, int*), cudaError_t expected) {
   fflush(stdout);
   if (fork() == 0) {
     int *memory = managed<int>(1), copy;
+    make_surface();
     kernel<<<4, dim3(8, 8)>>>(memory, nullptr);
     const cudaError_t error = cudaDeviceSynchronize();
-    EXPECT(expected == cudaErrorUnknown ? error != cudaSuccess : error == expected);
+    EXPECT(error == expected);
     EXPECT(cudaGetLastError() == error && cudaDeviceSynchronize() == error);
     EXPECT(cudaMemcpy(&copy, memory, sizeof(int), cudaMemcpyDeviceToHost) == error);
     EXPECT(cudaMalloc(&memory, sizeof(int)) == error);
@@ -74,8 +90,9 @@ int main(int count, char**) {
   fails(read_far<int>, cudaErrorIllegalAddress);
   fails(leave_waiting, cudaErrorIllegalAddress);
   fails(claim, cudaErrorAssert);
-  fails(trap, cudaErrorUnknown);
-  fails(recurse, cudaErrorUnknown);
+  fails(trap, cudaErrorLaunchFailure);
+  fails(recurse, cudaErrorIllegalAddress);
+  fails(misalign, cudaErrorMisalignedAddress);
   if (count > 1) fails(deadlock, cudaErrorLaunchFailure);
   return verdict();
 }

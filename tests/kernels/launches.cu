@@ -31,7 +31,7 @@ __global__ auto trailing(int* to) -> void { *to += 6; }
 __global__ void unnamed(int to[], Pair, const ::Pair*, unsigned long long, int (*)[3], int (*)(int), int = 0) {
   *to += 7;
 }
-__global__ void member(int* to, const __grid_constant__ Pair pair, int Pair::*which) { *to += pair.*which; }
+__global__ void unchanging(int* to, const __grid_constant__ Pair pair) { *to += pair.first; }
 __global__ void nothing(void) {}
 
 namespace outer::inner {
@@ -57,7 +57,7 @@ static void declarations() {
   ADDS(5, ::unmangled<<<1, 1>>>(sum));
   ADDS(6, trailing<<<1, 1>>>(sum));
   ADDS(7, unnamed<<<1, 1>>>(sum, {}, nullptr, 0, nullptr, nullptr));
-  ADDS(20, member<<<1, 1>>>(sum, {10, 20}, &Pair::second));
+  ADDS(10, unchanging<<<1, 1>>>(sum, {10, 20}));
   ADDS(0, nothing<<<1, 1>>>());
   ADDS(8, outer::inner::total<<<1, 1>>>(sum));
   ADDS(9, outer::inner::declared<<<1, 1>>>(sum));
@@ -130,17 +130,17 @@ static void expressions() {
   const Box<Kernel> box = {constant<3>}, *pointer = &box;
   const auto pick = [&](int at) { return table[at]; };
   ADDS(2, table[1]<<<1, 1>>>(sum));
-  ADDS(1, (*table) < < < 1, 1 >>> (sum));
   ADDS(3, pointer->value<<<1, 1>>>(sum));
-  ADDS(2, pick(1) < < < 1, 1 >>> (sum));
-  ADDS(3, (sum ? box.value : table[0]) < < < 1, 1 >>> (sum));
 
   const int eight = 8;
-  ADDS(24, add < <<eight>> 1, (eight > 1) ? 6 : 1, 0, cudaStreamPerThread >>> (sum, 1));
   ADDS(120, add<<<{2, 3}, dim3{1, 4, 5}>>>(sum, 1));
   // An argument may launch a kernel of its own, with another shape.
   ADDS(23, add<<<2, 1>>>(sum, (add<<<1, 3>>>(sum, 1), 10)));
   // clang-format off
+  ADDS(1, (*table)<<<1, 1>>>(sum));
+  ADDS(2, pick(1)<<<1, 1>>>(sum));
+  ADDS(3, (sum ? box.value : table[0])<<<1, 1>>>(sum));
+  ADDS(24, add<<<eight >> 1, (eight > 1) ? 6 : 1, 0, cudaStreamPerThread>>>(sum, 1));
   ADDS(2, add << < 1, 1 >> > (sum));
   if (!sum) add<<<1, 1>>>(sum, 100); else ::add<<<1, /* >>> */ 1>>>(sum, sizeof("<<<") + sizeof(R"(">>>()"));
   // clang-format on

@@ -2,6 +2,7 @@
 """Tests `cuferry cc`: builds and runs the programs in this folder, and then uses the tool as a project would."""
 
 import argparse
+import difflib
 import os
 import re
 import select
@@ -28,6 +29,7 @@ FAULTS = [
     f"`claim`, {CULPRIT} failed an assertion",
     f"`trap`, {CULPRIT} trapped",
     f"`recurse`, {CULPRIT} overflowed its stack",
+    f"`misalign`, {CULPRIT} used a surface at a misaligned x",
     f"`deadlock`, {CULPRIT} is deadlocked",
 ]
 
@@ -126,7 +128,7 @@ class Folder:
 
 
 def without_fault_lines(output):
-    return re.sub(r"cuferry: in the kernel .*\n", "", output)
+    return re.sub(r"(cuferry: in the kernel |.*faults\.cu:.* Assertion ).*\n", "", output)
 
 
 def program(source, folder, expected="ok\n", flags=WARNINGS):
@@ -135,15 +137,11 @@ def program(source, folder, expected="ok\n", flags=WARNINGS):
     if source.stem == "faults" and not folder.has_gpu:
         expect_in(folder.run("./program", "undefined"), *FAULTS)
     else:
+        record = source.with_suffix(".expected")
+        expected = record.read_text() if record.exists() else expected
         output = without_fault_lines(folder.run("./program"))
-        expect(output == expected, f"it printed:\n{output}")
-
-
-def recorded(folder):
-    source = ROOT / "tests/cuda/kernels.cu"
-    folder.cc(source, "-o", "program")
-    output = without_fault_lines(folder.run("./program"))
-    expect(output == source.with_suffix(".expected").read_text(), f"it printed:\n{output}")
+        changes = difflib.unified_diff(expected.splitlines(True), output.splitlines(True), "expected", "printed", n=0)
+        expect(output == expected, "\n" + "".join(changes))
 
 
 def mixed_files(folder):
@@ -319,6 +317,16 @@ def refusals(folder):
     folder.prints("6\n", "./a.out")
 
 
+def host_function_in_kernel(folder):
+    twice = "int twice(int it) { return 2 * it; }\nint unused(int it) { return twice(it); }\n"
+    folder.write({"app.cu": twice + APP.replace("total, own", "total, twice(own)"), "right.cu": twice + APP})
+    warning = "app.cu:1: warning: `twice` lacks __device__, so on a GPU the kernel `count` cannot call it\n"
+    for flags in [[], ["-rdc=true", "-ccbin", "clang++"]]:
+        folder.prints(warning, folder.cuferry, "cc", *flags, "app.cu")
+        folder.prints("12\n", "./a.out")
+    folder.prints("", folder.cuferry, "cc", "-c", "right.cu")
+
+
 def windows_text_and_spaces(folder):
     source = '\ufeff#include "my header.h"\n' + APP.replace("count<<<1, 8>>>", "LAUNCH")
     files = {"my code/my app.cu": source, "my code/my header.h": "\ufeff#define LAUNCH count<<< \\\n1, 8>>>\n"}
@@ -383,12 +391,13 @@ def programs():
     tests = {source.name: partial(program, source) for source in sources}
     squares = "the squares below 256 add up to 5559680\n"
     example = partial(program, ROOT / "examples/c/scratch_array.cu", expected=squares)
+    recorded = partial(program, ROOT / "tests/cuda/kernels.cu", flags=[])
     return {**tests, "kernels.cu": recorded, "scratch_array.cu": example}
 
 
 def tool():
     tests = [cmake, checked_ctest, clang, mixed_files, relocatable_code, shared_library, make, run_and_its_cache]
-    tests += [errors, refusals]
+    tests += [errors, refusals, host_function_in_kernel]
     tests += [windows_text_and_spaces, floating_point_settings, findings_of_an_endless_kernel, debugger, coverage]
     return {test.__name__: test for test in tests}
 

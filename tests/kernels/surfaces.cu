@@ -113,7 +113,7 @@ void boundaries() {
 bool traps() {
   const Array<int> array({0}, {1, 1, 1}, cudaArraySurfaceLoadStore);
   write_at<<<1, 1>>>(surface_of(array), {1, 0, 0}, cudaBoundaryModeTrap, 1);
-  return cudaDeviceSynchronize() != cudaSuccess;
+  return cudaDeviceSynchronize() == cudaErrorIllegalAddress;
 }
 
 int main() {

@@ -280,6 +280,7 @@ void colors() {
 
   const Array<float4> floats({{0, 2, 4, 6}, {4, 4, 4, 4}}, {2, 0, 0});
   how = sampling(cudaFilterModeLinear, cudaAddressModeBorder);
+  how.addressMode[1] = cudaAddressModeClamp;  // Otherwise a line is blended with the border above it.
   for (int channel = 0; channel < 4; ++channel) how.borderColor[channel] = 10.0f * channel;
   const Texture bordered(floats.resource(), how);
   const float4 inside = bordered.at<float4>(0.75f), edge = bordered.at<float4>(0);

@@ -162,6 +162,25 @@ static void shared_memory() {
   EXPECT(grid == resident_blocks(block, 0) * device.multiProcessorCount);
 }
 
+// Gives a digit for each space that holds the address. It is not inlined, so the compiler cannot answer.
+__device__ __noinline__ int spaces(const void* at) {
+  return 1000 * __isGlobal(at) + 100 * __isShared(at) + 10 * __isConstant(at) + __isLocal(at);
+}
+
+__global__ void tell_spaces(int* wrong) {
+  __shared__ __align__(64) int tile[4];
+  extern __shared__ int dynamic[];
+  int local[2] = {*wrong, 2};
+  CLAIM(spaces(wrong) == 1000 && spaces(table) == 1000 && spaces(&counter) == 1000);
+  CLAIM(spaces(tile + 3) == 100 && spaces(dynamic) == 100 && spaces(weights + 1) == 10 && spaces(local) == 1);
+  // Programs keep all but global addresses in 32 bits.
+  const unsigned in_shared = __cvta_generic_to_shared(tile), in_constant = __cvta_generic_to_constant(weights),
+                 in_local = __cvta_generic_to_local(local);
+  CLAIM(in_shared % 64 == 0 && __cvta_shared_to_generic(in_shared + 4) == tile + 1);
+  CLAIM(__cvta_constant_to_generic(in_constant) == weights && __cvta_local_to_generic(in_local) == local);
+  CLAIM(__cvta_global_to_generic(__cvta_generic_to_global(wrong)) == wrong);
+}
+
 __global__ void see_values_again(int* wrong) { CLAIM(*third == 3 && factor == 0 && each<int> == 12 && calls() == 20); }
 
 int main() {
@@ -169,6 +188,8 @@ int main() {
   EXPECT(counter == 7 && corner.x == 10);
   symbols();
   shared_memory();
+  tell_spaces<<<3, 40, sizeof(int)>>>(wrong_line);
+  settle();
 
   EXPECT(cudaDeviceReset() == cudaSuccess);
   wrong_line = managed<int>(1);

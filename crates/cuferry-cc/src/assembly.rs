@@ -23,6 +23,8 @@ pub struct Section<'a> {
     /// Those of the references that are to thread-local variables.
     pub thread_locals: Vec<&'a str>,
     pub has_indirect_call: bool,
+    /// The strings of its `.ident` directives.
+    pub notes: Vec<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,6 +67,7 @@ impl<'a> Assembly<'a> {
                 ".globl" | ".weak" => _ = globals.insert(first),
                 ".size" => sizes.extend(second.parse::<usize>().map(|bytes| (first, bytes))),
                 ".comm" => define(first),
+                ".ident" => this.sections[section].notes.push(first.trim_matches('"')),
                 ".set" => {
                     define(first);
                     this.sections[section].references.push(second);

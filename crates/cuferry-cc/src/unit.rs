@@ -76,7 +76,7 @@ impl<'a> Source<'a> {
         let (Self { compiler, options, .. }, scratch, stem) = (&*self, tempfile::tempdir()?, path::absolute(stem)?);
         let id = options.is_relocatable.then(|| format!("{:016x}", hash((self.fingerprint(), &stem))));
         let (scratch, module) = (scratch.path(), scratch.path().join("module.so"));
-        let ((host, rewritten, warnings), device) = both(
+        let ((host, rewritten, warnings), (device, link_warnings)) = both(
             || translate(compiler, options, &self.host, Target::Host, scratch, &stem),
             || {
                 let unit = DeviceUnit {
@@ -84,13 +84,13 @@ impl<'a> Source<'a> {
                     ..translate_device(compiler, options, &self.device, true, scratch, &stem)?
                 };
                 if id.is_none() {
-                    link::link(compiler, &[unit], &module)?;
-                    return Ok(registration::embed(&module, ".Lcuferry_module:\n"));
+                    let warnings = link::link(compiler, &[unit], &module)?;
+                    return Ok((registration::embed(&module, ".Lcuferry_module:\n"), warnings));
                 }
                 fs::write(&module, unit.encode())?;
                 let path = quote(module.as_os_str().as_bytes());
                 // The flag `e` keeps it out of the program.
-                Ok(format!("\t.section {RELOCATABLE_SECTION},\"e\"\n\t.incbin {path}\n"))
+                Ok((format!("\t.section {RELOCATABLE_SECTION},\"e\"\n\t.incbin {path}\n"), String::new()))
             },
         )?;
         let host = if options.is_checked { hooks::for_host(&host) } else { host };
@@ -102,7 +102,8 @@ impl<'a> Source<'a> {
             None => host,
         };
         assemble(compiler, &text, scratch, object)?;
-        self.warnings += &warnings;
+        let is_quiet = options.host_flags.iter().any(|flag| flag == "-w");
+        self.warnings.extend([warnings, if is_quiet { String::new() } else { link_warnings }]);
         Ok(())
     }
 }
@@ -116,7 +117,8 @@ pub fn compile_checked(compiler: &Compiler, command: &mut Command, object: &Path
 }
 
 /// Links the contents of some [`RELOCATABLE_SECTION`]s into a module, and writes an object file that holds it.
-pub fn link_relocatable(compiler: &Compiler, sections: &[Vec<u8>], object: &Path) -> Result<()> {
+/// Returns the warnings.
+pub fn link_relocatable(compiler: &Compiler, sections: &[Vec<u8>], object: &Path) -> Result<String> {
     let mut units = Vec::<DeviceUnit>::new();
     for text in sections.iter().flat_map(|section| section.split(|&byte| byte == 0)).filter(|text| !text.is_empty()) {
         let unit = DeviceUnit::decode(&String::from_utf8_lossy(text));
@@ -127,16 +129,17 @@ pub fn link_relocatable(compiler: &Compiler, sections: &[Vec<u8>], object: &Path
     }
     let scratch = tempfile::tempdir()?;
     let mut text = "\t.section .note.GNU-stack,\"\",@progbits\n".to_owned();
+    let mut warnings = String::new();
     if !units.is_empty() {
         let module = scratch.path().join("module.so");
-        link::link(compiler, &units, &module)?;
+        warnings = link::link(compiler, &units, &module)?;
         let labels = units.iter().flat_map(|unit| &unit.id).map(|id| registration::linked_module(id));
         text += &registration::embed(
             &module,
             &labels.map(|it| format!("\t.weak {it}\n\t.hidden {it}\n{it}:\n")).collect::<String>(),
         );
     }
-    assemble(compiler, &text, scratch.path(), object)
+    assemble(compiler, &text, scratch.path(), object).map(|()| warnings)
 }
 
 /// Builds device code that has no host side, and returns the module. Of `flags`, which are NVRTC's, those count

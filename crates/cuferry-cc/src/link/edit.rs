@@ -9,11 +9,13 @@ use crate::{
 use std::collections::HashSet;
 
 /// The C and C++ libraries' functions that are different in a kernel, and their replacements in `library.h`.
-const REPLACEMENTS: [(&str, &[&str]); 7] = [
+const REPLACEMENTS: [(&str, &[&str]); 9] = [
     ("__cuferry_printf", &["printf"]),
     ("__cuferry_assert", &["__assert_fail"]),
     ("__cuferry_misaligned", &["__ubsan_handle_type_mismatch_v1"]),
     ("__cuferry_clock", &["clock"]),
+    ("__cuferry_fminf", &["fminf"]),
+    ("__cuferry_fmaxf", &["fmaxf"]),
     ("__cuferry_trap", &["abort", "__cxa_pure_virtual"]),
     ("__cuferry_malloc", &["malloc", "_Znwm", "_Znam", "_ZnwmRKSt9nothrow_t", "_ZnamRKSt9nothrow_t"]),
     ("__cuferry_free", &["free", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"]),
@@ -46,8 +48,9 @@ pub fn edit(graph: &Graph<'_>, unit: usize, is_checked: bool) -> String {
         } else if is_shared_guard(section) && matches!(word, ".zero" | ".byte" | ".quad") {
             // Shared variables are never constructed, so their flags say from the start that they have been.
             text += "\t.quad 1";
-        } else if matches!(word, ".hidden" | ".type" | ".weak")
-            && operands.split(',').next().and_then(|name| replace(name, "")).is_some()
+        } else if word == ".ident"
+            || (matches!(word, ".hidden" | ".type" | ".weak")
+                && operands.split(',').next().and_then(|name| replace(name, "")).is_some())
         {
             continue;
         } else if let Some(call) = hooks::for_device(&statement, is_checked) {

@@ -21,6 +21,7 @@ pub type Definition<'a> = (usize, Symbol<'a>);
 pub struct Reach<'a> {
     pub defined: Vec<Definition<'a>>,
     pub undefined: BTreeSet<&'a str>,
+    pub notes: BTreeSet<&'a str>,
     pub has_dynamic_shared: bool,
     pub has_indirect_call: bool,
 }
@@ -63,6 +64,7 @@ impl<'a> Graph<'a> {
             }
             let section = self.section(definition);
             reach.has_indirect_call |= section.has_indirect_call;
+            reach.notes.extend(&section.notes);
             for name in &section.references {
                 match self.resolve(unit, name) {
                     Some(definition) => pending.push(definition),

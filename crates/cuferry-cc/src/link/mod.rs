@@ -57,14 +57,19 @@ pub fn unsupported_symbol(message: &str) -> String {
     message.bytes().fold(UNSUPPORTED_PREFIX.to_owned(), |symbol, byte| format!("{symbol}{byte:02x}"))
 }
 
+/// An assembler's directive that stands for a warning, which is given if a kernel can reach it.
+pub fn warning_directive(message: &str) -> String {
+    format!(".ident \"{}\"", unsupported_symbol(message))
+}
+
 fn unsupported_message(symbol: &str) -> Option<String> {
     let digits = symbol.strip_prefix(UNSUPPORTED_PREFIX)?.as_bytes().chunks(2);
     let bytes = digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
     String::from_utf8(bytes.collect::<Option<_>>()?).ok()
 }
 
-/// Writes the module to `module`, with other files beside it.
-pub fn link(compiler: &Compiler, units: &[DeviceUnit], module: &Path) -> Result<()> {
+/// Writes the module to `module`, with other files beside it. Returns the warnings.
+pub fn link(compiler: &Compiler, units: &[DeviceUnit], module: &Path) -> Result<String> {
     let is_checked = units.iter().any(|unit| unit.is_checked);
     if units.iter().any(|unit| unit.is_checked != is_checked) {
         return Err(Error::new("only some of the relocatable objects were built with --check: rebuild them alike"));
@@ -94,7 +99,7 @@ pub fn link(compiler: &Compiler, units: &[DeviceUnit], module: &Path) -> Result<
         ])
         .arg(script);
     command.args(units.iter().any(|unit| unit.has_coverage).then_some("--coverage"));
-    compiler.run(&mut command).map(drop).map_err(|error| match error.log.contains("undefined") {
+    compiler.run(&mut command).map(|_| contents.warnings()).map_err(|error| match error.log.contains("undefined") {
         true => Error { why: "device code can use another file's functions and variables only with -rdc=true, and only if they are __device__".into(), ..error },
         false => error,
     })

@@ -10,9 +10,9 @@ use crate::{
     assembly::quote,
     exports::{Export, VariableKind, demangle},
 };
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-pub const VERSION: usize = 1;
+pub const VERSION: usize = 2;
 pub const SYMBOL: &str = "cuferry_module";
 pub const DYNAMIC_SHARED: &str = "__cuferry_dynamic_shared";
 
@@ -25,6 +25,8 @@ const PADDING_BYTES: usize = 16 << 10;
 pub struct Contents<'a> {
     graph: &'a Graph<'a>,
     kernels: Vec<Kernel<'a>>,
+    /// Each warning, with one of the kernels that it concerns.
+    warnings: BTreeMap<String, &'a str>,
     has_shared: bool,
     has_dynamic_shared: bool,
 }
@@ -45,7 +47,7 @@ impl<'a> Contents<'a> {
         let all_shared = shared_in(&whole);
         let exported: HashSet<_> = graph.exports.iter().map(|(unit, export)| (*unit, export.symbol.name)).collect();
 
-        let (mut kernels, mut errors) = (Vec::new(), BTreeSet::new());
+        let (mut kernels, mut errors, mut warnings) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
         for (unit, export) in graph.exports.iter().filter(|(_, export)| export.kind.is_none()) {
             let (marker, name) = ((*unit, export.symbol), &export.name);
             let reach = graph.reach([marker]);
@@ -58,6 +60,7 @@ impl<'a> Contents<'a> {
                 ));
             }
             errors.extend(reach.undefined.iter().filter_map(|symbol| refuse_undefined(symbol, name)));
+            warnings.extend(reach.notes.iter().filter_map(|note| Some((unsupported_message(note)?, name.as_str()))));
             for &(_, symbol) in
                 reach.defined.iter().filter(|&&it| is_variable(graph, it) && !exported.contains(&(it.0, it.1.name)))
             {
@@ -89,7 +92,18 @@ impl<'a> Contents<'a> {
             return Err(Error { log: errors.into_iter().map(|line| line + "\n").collect(), why: String::new() });
         }
         let has_dynamic_shared = whole.has_dynamic_shared;
-        Ok(Self { graph, kernels, has_shared: has_dynamic_shared || !all_shared.is_empty(), has_dynamic_shared })
+        Ok(Self {
+            graph,
+            kernels,
+            warnings,
+            has_shared: has_dynamic_shared || !all_shared.is_empty(),
+            has_dynamic_shared,
+        })
+    }
+
+    pub fn warnings(&self) -> String {
+        let line = |(message, kernel)| format!("{message}, so on a GPU the kernel `{kernel}` cannot call it\n");
+        self.warnings.iter().map(line).collect()
     }
 
     /// Global names for those of a unit's static symbols that the table refers to.

@@ -6,6 +6,7 @@
 mod code;
 mod declaration;
 mod functions;
+mod host_functions;
 mod launches;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ mod variables;
 use crate::{Error, Result, exports::VariableKind, lexer::Kind};
 use code::Code;
 use declaration::{Declaration, Shape};
-use std::ops::Range;
+use std::{collections::HashSet, ops::Range};
 
 /// Pragmas that only tune GPU code or nvcc's warnings.
 const IGNORED_PRAGMAS: [&str; 5] = ["unroll", "nounroll", "nv_", "hd_warning", "diag_"];
@@ -49,6 +50,10 @@ struct Rewriter<'a> {
     namespaces: Vec<(Vec<u8>, usize)>,
     /// The closing brace of the outermost class or function that we are in.
     nested_until: usize,
+    /// The end of the outermost braces that we are in, other than those of a namespace or a class.
+    body_until: usize,
+    /// The names of the functions that have been declared `__device__` without a body.
+    device_declarations: HashSet<&'a str>,
     /// The body of the outermost function that, in this pass, is device code.
     device_body: Range<usize>,
     variable_templates: Vec<(String, VariableKind)>,
@@ -62,6 +67,8 @@ pub fn rewrite(source: &[u8], target: Target) -> Result<Rewritten> {
         edits: Vec::new(),
         namespaces: Vec::new(),
         nested_until: 0,
+        body_until: 0,
+        device_declarations: HashSet::new(),
         device_body: 0..0,
         variable_templates: Vec::new(),
         has_volatile: false,
@@ -85,7 +92,10 @@ impl Rewriter<'_> {
     fn visit(&mut self, at: usize) -> Result<()> {
         let code = &self.code;
         match code.text(at) {
-            "{" => self.open_scope(at),
+            "{" => {
+                self.open_scope(at);
+                self.mark_host_function(at);
+            }
             "}" => _ = self.namespaces.pop_if(|(_, end)| *end == at),
             "<" if [1, 2].map(|it| code.text(at + it)) == ["<"; 2] && !matches!(code.before(at), "operator" | "<") => {
                 self.launch(at)?;
@@ -121,6 +131,10 @@ impl Rewriter<'_> {
             }
             ("__device__", Shape::Variable) => self.variable(at, &declaration, VariableKind::Device),
             ("__device__", &Shape::Function { body: Some(body), .. }) => self.device_function(at, &declaration, body),
+            (_, &Shape::Function { parameters, .. }) => {
+                self.device_declarations.insert(code.before(parameters));
+                self.erase(at..at + 1);
+            }
             _ => self.erase(at..at + 1),
         }
         Ok(())

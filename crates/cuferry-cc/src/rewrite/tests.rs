@@ -50,6 +50,7 @@ fn a_kernel_names_itself_and_its_parameters() {
             "__global__ void k(T, float (*f)(int), int a[][4])",
             "(decltype(__cuferry_argument_0), decltype(f), decltype(a))",
         ),
+        ("__global__ void k(S s, int S::*m)", "(decltype(s), decltype(m))"),
         ("namespace a::b { namespace { __global__ void k(int k)", "&::a::b::k>"),
         (
             "template <class T, typename T::I N = 1, class = void> __global__ void k(T x)",
@@ -95,6 +96,30 @@ fn functions_are_told_from_variables() {
     gives(DEVICE, "extern volatile __shared__ int s[];", "extern __thread volatile int s[];");
 }
 
+#[test]
+fn only_functions_that_are_surely_for_the_host_are_marked() {
+    let marks = |source: &str| squeezed(&rewrite(source.as_bytes(), DEVICE).unwrap().source).matches(".ident").count();
+    for source in [
+        "int f(int x) { if (x) { return 1; } return 0; }",
+        "namespace n { extern \"C\" { struct S { public: int f() const { return 1; } }; } }",
+        "template <class T> struct S : B<T> { S(int x) : m(x) { g(); } };",
+        "struct S f(struct S s) { while (s.m) { g(); } return s; }",
+    ] {
+        assert_eq!(marks(source), 1, "{source}");
+    }
+    for source in [
+        "__host__ __device__ int f(int x) { if (x) { return 1; } return 0; }",
+        "struct S { __device__ int f(); }; int S::f() { return 1; }",
+        "struct S { __device__ S() : a{1}, b(2) { g(); } };",
+        "constexpr int f() { return 1; }",
+        "struct S a[] = {f(1), {2}}; auto f = [](int x) { return x; };",
+        "template <class T> concept C = requires(T x) { x + 1; };",
+        "struct alignas(8) S { int m; }; enum E : decltype(1) { e };",
+    ] {
+        assert_eq!(marks(source), 0, "{source}");
+    }
+}
+
 /// None of these holds anything to rewrite.
 const PLAIN: [&[u8]; 14] = [
     br#"f("k<<<1, 1>>>(x) \" __global__");"#,
@@ -110,7 +135,7 @@ const PLAIN: [&[u8]; 14] = [
     b"f(\"\xe9\xff\");",
     b"\r\n",
     b"\n# 7 \"my file.cu\"\n",
-    b"__attribute__((__noinline__)) void f() { asm(\"nop\"); }",
+    b"__attribute__((__noinline__)) virtual void f() { asm(\"nop\"); }",
     b"int __global__x, x__device__;",
 ];
 const CUDA: [&[u8]; 5] = [

@@ -169,7 +169,7 @@ impl<'a> Build<'a> {
         let sections = relocatable::sections(&inputs, library_folders)?;
         let device_link = if *goal == Goal::DeviceLink { output.into() } else { self.scratch.path().join("device.o") };
         if *goal == Goal::DeviceLink || !sections.is_empty() {
-            cuferry_cc::link_relocatable(&self.compiler, &sections, &device_link).map_err(report)?;
+            warn(&cuferry_cc::link_relocatable(&self.compiler, &sections, &device_link).map_err(report)?);
             inputs.push(Input::File(device_link));
         }
         if *goal == Goal::DeviceLink {

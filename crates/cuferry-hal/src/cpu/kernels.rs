@@ -3,7 +3,7 @@
 use super::{
     Outcome, Refusal,
     device::Device,
-    executor::{Arguments, Kernel, Launch, Resources},
+    executor::{Arguments, Kernel, Launch, MAX_THREADS, Resources},
     modules::Function,
     observer::{self, LaunchInfo, LaunchObserver},
     occupancy,
@@ -214,7 +214,8 @@ impl Kernels for Device {
                 return Err(Refusal::invalid(format!("a block cannot have {threads} threads")));
             }
             let kernel = &function.kernel;
-            let fits = threads as u32 <= kernel.max_threads && shared_bytes <= function.max_dynamic_shared_bytes();
+            // NVIDIA's answer ignores the kernel's launch bounds.
+            let fits = threads as usize <= MAX_THREADS && shared_bytes <= function.max_dynamic_shared_bytes();
             let blocks = || occupancy::resident_blocks(threads as usize, kernel.static_shared_bytes + shared_bytes);
             Ok(if fits { blocks() as i32 } else { 0 })
         })

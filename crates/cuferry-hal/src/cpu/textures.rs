@@ -5,7 +5,7 @@ use super::{
     space::{AddressSpace, Block},
 };
 use crate::{
-    ChannelFormat,
+    Channel, ChannelFormat,
     services::{Resource, Sampler},
 };
 use parking_lot::{Mutex, RwLock};
@@ -17,6 +17,8 @@ use std::{
 
 const ADDRESS_ALIGNMENT: usize = 512;
 const PITCH_ALIGNMENT: usize = 32;
+/// The driver's `CU_TRSF_READ_AS_INTEGER`.
+const READS_INTEGERS: u32 = 1;
 
 #[derive(Default)]
 pub(super) struct Textures {
@@ -74,7 +76,7 @@ impl Textures {
             address_modes: sampler.address_modes,
             filter_mode: sampler.filter_mode,
             flags: sampler.flags,
-            border_color: sampler.border_color,
+            border: border(format, sampler),
         });
         let handle = &raw const *description as usize;
         self.live.write().insert(handle, Texture { ordinal, array, description });
@@ -107,4 +109,37 @@ impl Textures {
     pub fn keep(&self) -> impl Send + use<> {
         self.retired.clone()
     }
+}
+
+/// A GPU stores the border's colour as one more element, so it has only the format's channels and precision.
+fn border(format: ChannelFormat, sampler: &Sampler) -> [u8; 16] {
+    let stored = |value: f32| {
+        let fraction = |lowest: f32, scale: f32| (value.clamp(lowest, 1.0) * scale).round_ties_even() as i32 as u32;
+        match format.channel {
+            Channel::F16 => truncated_half(value),
+            _ if sampler.flags & READS_INTEGERS != 0 => value.to_bits(),
+            Channel::U8 => fraction(0.0, 255.0),
+            Channel::I8 => fraction(-1.0, 127.0),
+            Channel::U16 => fraction(0.0, 65535.0),
+            Channel::I16 => fraction(-1.0, 32767.0),
+            Channel::U32 | Channel::I32 | Channel::F32 => value.to_bits(),
+        }
+    };
+    let (mut element, width) = ([0; 16], format.bytes() / format.count);
+    for (channel, value) in element.chunks_mut(width).zip(sampler.border_color) {
+        channel.copy_from_slice(&stored(value).to_le_bytes()[..width]);
+    }
+    element
+}
+
+/// The bits of the nearest half towards zero.
+fn truncated_half(value: f32) -> u32 {
+    const LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
+    let magnitude = match value.abs() {
+        size if size.is_nan() => 0x7fff,
+        f32::INFINITY => 0x7c00,
+        size @ ..LEAST_NORMAL => (size / LEAST_NORMAL * 1024.0) as u32,
+        size => ((size.to_bits() >> 13) - ((127 - 15) << 10)).min(0x7bff),
+    };
+    u32::from(value.is_sign_negative()) << 15 | magnitude
 }

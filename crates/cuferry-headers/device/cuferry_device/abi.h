@@ -26,6 +26,8 @@ enum class Request : unsigned short {
   Free,
   Assert,  // value: an Assertion.
   Trap,
+  OutsideSurface,
+  MisalignedInSurface,
 };
 
 enum class Reduction : unsigned short { Add, Min, Max, UnsignedMin, UnsignedMax, And, Or, Xor };
@@ -61,6 +63,10 @@ struct alignas(64) Thread {
   unsigned long long value;
 };
 
+struct Range {
+  size_t start, length;
+};
+
 struct Block {
   uint3 index, block_size, grid_size;
   unsigned is_cooperative;
@@ -69,9 +75,10 @@ struct Block {
   bool (*observe)(void* hook, const Thread* thread, const volatile void* address, size_t bytes, unsigned access,
                   void* frame);
   void* hook;
-  struct {
-    size_t start, length;
-  } unobserved[2];
+  Range unobserved[2];
+  Range shared, stacks, module;
+  const Range* constants;
+  size_t constant_count;
 };
 
 struct Assertion {
@@ -104,7 +111,7 @@ struct Texture {
   cudaTextureAddressMode address_modes[3];
   cudaTextureFilterMode filter_mode;
   unsigned flags;
-  float border_color[4];
+  alignas(4) char border[16];  // The border's colour, as an element.
 };
 
 }  // namespace cuferry

@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "thread.h"
+#include "address_spaces.h"
 
 namespace cuferry {
 
@@ -79,9 +79,14 @@ CUFERRY_UNWATCHED inline T atomic_add(T* address, T value, unsigned access) {
   poll(address, value != 0);
   return old;
 }
+// In global memory, a GPU's sum flushes denormals.
 CUFERRY_INLINE float atomic_add(float* address, float value, unsigned access) {
+  const auto flushed = [=](float x) {
+    const bool is_denormal = __builtin_expect(__builtin_fabsf(x) < __FLT_MIN__ && x != 0, false);
+    return is_denormal && space_of(address) == Space::Global ? __builtin_copysignf(0, x) : x;
+  };
   return atomic_update(
-      address, [=](float old) { return old + value; }, access);
+      address, [=](float old) { return flushed(flushed(old) + flushed(value)); }, access);
 }
 CUFERRY_INLINE double atomic_add(double* address, double value, unsigned access) {
   return atomic_update(

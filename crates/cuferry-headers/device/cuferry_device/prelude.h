@@ -29,6 +29,7 @@
 #include <new>
 #include <utility>
 
+#include "address_spaces.h"
 #include "atomics.h"
 #include "barriers.h"
 #include "kernel.h"

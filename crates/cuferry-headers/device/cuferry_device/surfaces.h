@@ -1,22 +1,31 @@
 // The surface functions. They move raw bytes, and x counts bytes.
 #pragma once
 
-#include "library.h"
 #include "textures/addressing.h"
+#include "thread.h"
 
 enum cudaSurfaceBoundaryMode { cudaBoundaryModeZero = 0, cudaBoundaryModeClamp = 1, cudaBoundaryModeTrap = 2 };
 
 namespace cuferry {
 namespace surface {
 
-// Null if the access is to be dropped. A misaligned x is rounded down.
+[[noreturn]] inline void fail(Request fault) {
+  suspend(fault);
+  __builtin_unreachable();
+}
+
+// Only the low bits of a layer count.
+inline int layer(int index) { return index & 0xffff; }
+
+// Null if the access is to be dropped.
 template <class T>
 inline char* locate(cudaSurfaceObject_t object, int x, int y, int z, cudaSurfaceBoundaryMode mode) {
   const Texture& t = texture::from(object);
   const unsigned width = t.extent[0] * t.channel_count * texture::channel_bytes(t) / sizeof(T);
+  if (x % sizeof(T) != 0) fail(Request::MisalignedInSurface);
   int column = x < 0 ? -1 : int(x / sizeof(T));
   if (__builtin_expect(unsigned(column) >= width || unsigned(y) >= t.extent[1] || unsigned(z) >= t.extent[2], false)) {
-    if (mode == cudaBoundaryModeTrap) __trap();
+    if (mode == cudaBoundaryModeTrap) fail(Request::OutsideSurface);
     if (mode == cudaBoundaryModeZero || width == 0) return nullptr;
     column = texture::clamp_index(column, width);
     y = texture::clamp_index(y, t.extent[1]);
@@ -59,8 +68,8 @@ inline void write(const T& value, cudaSurfaceObject_t object, int x, int y, int 
 CUFERRY_SURFACE(surf1D, 0, 0, int x)
 CUFERRY_SURFACE(surf2D, y, 0, int x, int y)
 CUFERRY_SURFACE(surf3D, y, z, int x, int y, int z)
-CUFERRY_SURFACE(surf1DLayered, 0, layer, int x, int layer)
-CUFERRY_SURFACE(surf2DLayered, y, layer, int x, int y, int layer)
+CUFERRY_SURFACE(surf1DLayered, 0, cuferry::surface::layer(layer), int x, int layer)
+CUFERRY_SURFACE(surf2DLayered, y, cuferry::surface::layer(layer), int x, int y, int layer)
 CUFERRY_SURFACE(surfCubemap, y, face, int x, int y, int face)
 CUFERRY_SURFACE(surfCubemapLayered, y, layer_face, int x, int y, int layer_face)
 

@@ -70,11 +70,13 @@ impl ResourceDesc {
 
 impl TextureDesc {
     fn sampler(&self, channel: Channel) -> Result<Sampler> {
-        let reads_integers = !matches!(channel, Channel::F16 | Channel::F32) && self.normalizes_values == 0;
-        let is_too_wide = matches!(channel, Channel::I32 | Channel::U32) && self.normalizes_values != 0;
-        require!(!is_too_wide, codes::INVALID_NORMALIZATION, "32-bit integers cannot be read as normalised floats");
+        let (is_integer, normalizes) = (!matches!(channel, Channel::F16 | Channel::F32), self.normalizes_values != 0);
+        let is_narrow = is_integer && !matches!(channel, Channel::I32 | Channel::U32);
+        let reads_integers = is_integer && !(normalizes && is_narrow);
         let interpolates_integers = reads_integers && self.filter_mode == LINEAR_FILTER;
         require!(!interpolates_integers, codes::INVALID_FILTER, "integers cannot be interpolated: read them as floats");
+        let only_narrow = "only integers of 8 or 16 bits can be read as normalised floats";
+        require!(is_narrow || !normalizes, codes::INVALID_NORMALIZATION, "{only_narrow}");
         // The driver's `CU_TRSF_*` flags.
         let flags = [
             (reads_integers, 0x01),

@@ -3,10 +3,13 @@
 //! cuferry-headers' `cuferry_device/abi.h` declares the same layouts and says what each request means. cuferry-cc's
 //! `table.rs` writes the [`ModuleTable`].
 
-use std::ffi::{c_char, c_void};
+use std::{
+    ffi::{c_char, c_void},
+    ops,
+};
 
 /// Changes whenever anything here does.
-pub const VERSION: usize = 1;
+pub const VERSION: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u16)]
@@ -31,6 +34,8 @@ pub enum Request {
     Free,
     Assert,
     Trap,
+    OutsideSurface,
+    MisalignedInSurface,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,8 +62,25 @@ pub struct Block {
     pub arguments: *const usize,
     pub observe: Option<Observe>,
     pub hook: usize,
-    /// The start and length of what `observe` need not hear of.
-    pub unobserved: [[usize; 2]; 2],
+    /// What `observe` need not hear of.
+    pub unobserved: [Range; 2],
+    pub shared: Range,
+    pub stacks: Range,
+    pub module: Range,
+    pub constants: List<Range>,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Range {
+    pub start: usize,
+    pub length: usize,
+}
+
+impl From<ops::Range<usize>> for Range {
+    fn from(range: ops::Range<usize>) -> Self {
+        Self { start: range.start, length: range.len() }
+    }
 }
 
 /// Takes the hook, the thread, an address, a size, a code and a frame. Returns whether the thread may go on.
@@ -109,7 +131,7 @@ pub struct Texture {
     pub address_modes: [i32; 3],
     pub filter_mode: i32,
     pub flags: u32,
-    pub border_color: [f32; 4],
+    pub border: [u8; 16],
 }
 
 /// Turns this OS thread to a block.

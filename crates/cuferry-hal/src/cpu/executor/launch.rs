@@ -148,7 +148,9 @@ impl Launch {
         self.shape.block.into_iter().product::<u32>() as usize
     }
 
-    pub(super) fn describe(&self) -> abi::Block {
+    /// For an OS thread that has the module's thread-local storage at `base`.
+    pub(super) fn describe(&self, base: usize, stacks: Range<usize>) -> abi::Block {
+        let library = &self.kernel.library;
         abi::Block {
             index: [0; 3],
             block_size: self.shape.block,
@@ -157,7 +159,11 @@ impl Launch {
             arguments: self.arguments.addresses.as_ptr(),
             observe: None,
             hook: 0,
-            unobserved: [[0; 2]; 2],
+            unobserved: Default::default(),
+            shared: library.shared_area(base).into(),
+            stacks: stacks.into(),
+            module: library.addresses().into(),
+            constants: abi::List { first: library.constants.as_ptr(), len: library.constants.len() },
         }
     }
 

@@ -20,6 +20,8 @@ use std::{
 
 pub struct Library {
     table: &'static abi::ModuleTable,
+    /// Where its `__constant__` variables are.
+    pub(super) constants: Vec<abi::Range>,
     _object: unix::Library,
     /// After the object, so that it is dropped after it.
     _file: ObjectFile,
@@ -96,7 +98,10 @@ impl Library {
         if table.is_checked != 0 {
             observer::note_checked_module();
         }
-        Ok(Self { table, _object: object, _file: file })
+        let mut this = Self { table, constants: Vec::new(), _object: object, _file: file };
+        let constants = this.variables().into_iter().filter(|it| it.kind == VariableKind::Constant);
+        this.constants = constants.map(|it| abi::Range { start: it.address, length: it.bytes }).collect();
+        Ok(this)
     }
 
     /// Whether its kernels tell of their accesses.
@@ -107,6 +112,11 @@ impl Library {
     /// Its code, constants and variables.
     pub fn addresses(&self) -> Range<usize> {
         self.table.image[0]..self.table.image[1]
+    }
+
+    /// All shared memory and its padding, on the OS thread whose storage starts at `base`.
+    pub(super) fn shared_area(&self, base: usize) -> Range<usize> {
+        base + self.table.shared_offsets[0]..base + self.table.shared_offsets[1]
     }
 
     pub fn kernel(self: &Arc<Self>, symbol: &str) -> Option<Kernel> {
@@ -170,11 +180,11 @@ impl Kernel {
         base: usize,
         dynamic_bytes: usize,
     ) -> (Range<usize>, Range<usize>, Vec<observer::Variable>) {
-        let [start, end] = self.library.table.shared_offsets.map(|offset| base + offset);
+        let area = self.library.shared_area(base);
         let names = self.shared.iter().map(|it| it.name.clone()).chain([None]);
         let variables =
             self.shared_memory(base, dynamic_bytes).zip(names).map(|(range, name)| observer::Variable { name, range });
-        (base..start, start..end, variables.collect())
+        (base..area.start, area, variables.collect())
     }
 
     /// Where its shared memory is, on the OS thread whose storage starts at `base`.

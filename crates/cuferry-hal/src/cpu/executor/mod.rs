@@ -37,4 +37,4 @@ pub(super) use library::{Kernel, Library, VariableKind};
 pub(super) use workers::Workers;
 
 const WARP_SIZE: usize = 32;
-const MAX_THREADS: usize = 1024;
+pub(super) const MAX_THREADS: usize = 1024;

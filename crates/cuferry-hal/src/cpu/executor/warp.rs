@@ -24,6 +24,21 @@ pub fn ballot(warp: &[Thread], holds: impl Fn(&Thread) -> bool) -> u32 {
     warp.iter().rev().fold(0, |mask, thread| mask << 1 | u32::from(holds(thread)))
 }
 
+/// Answers the usual shuffle, in which all 32 lanes take part. Returns whether that is what they asked for.
+#[inline]
+pub fn complete_whole_shuffle(warp: &mut [Thread]) -> bool {
+    let Ok(warp) = <&mut [Thread; WARP_SIZE]>::try_from(warp) else { return false };
+    let mut values = [0; WARP_SIZE];
+    for (value, thread) in values.iter_mut().zip(&*warp) {
+        if thread.request != Request::Shuffle || thread.mask != !0 {
+            return false;
+        }
+        *value = thread.value;
+    }
+    warp.iter_mut().for_each(|thread| thread.value = values[usize::from(thread.operand) % WARP_SIZE]);
+    true
+}
+
 /// A warp function that a `group` of lanes called with this `mask`, of which `members` took part.
 pub struct Completed {
     pub request: Request,

@@ -80,8 +80,8 @@ pub fn return_into(context: &mut mcontext_t, thread: &Thread) {
     }
 }
 
-/// Steps over an integer division that trapped, since on a GPU none does. Its quotient and remainder are all ones.
-/// Returns whether the instruction was one.
+/// Steps over an integer division that trapped, since on a GPU none does. A division by zero gives all ones, and one
+/// that overflows wraps. Returns whether the instruction was one.
 ///
 /// # Safety
 /// The context must have stopped at an instruction that the processor could fetch.
@@ -94,9 +94,15 @@ pub unsafe fn skip_division(context: &mut mcontext_t) -> bool {
         8 => (&[REG_RAX][..], 0xffff),
         _ => (&[REG_RAX, REG_RDX][..], (u64::MAX >> (64 - bits)) as i64),
     };
-    for &register in registers {
-        let value = &mut context.gregs[register as usize];
-        *value = if bits == 32 { ones } else { *value | ones };
+    let [low, high] = [REG_RAX, REG_RDX].map(|register| context.gregs[register as usize] & ones);
+    if bits >= 32 && (low, high) == (1 << (bits - 1), ones) {
+        // The lowest integer is its own quotient by -1.
+        context.gregs[REG_RDX as usize] = 0;
+    } else {
+        for &register in registers {
+            let value = &mut context.gregs[register as usize];
+            *value = if bits == 32 { ones } else { *value | ones };
+        }
     }
     context.gregs[REG_RIP as usize] += length as i64;
     true

@@ -7,7 +7,7 @@ inline short CF_NAMED(__, _as_short)(CF_HALF a) { return short(CF_BITS(a)); }
 
 inline float CF_NAMED(__, 2float)(CF_HALF a) { return CF_WIDE(a); }
 inline CF_HALF CF_NAMED(__float2, )(float x) { return CF_ROUND(rn, x); }
-inline CF_HALF CF_NAMED(__double2, )(double x) { return CF_ROUND(rn, x); }
+inline CF_HALF CF_NAMED(__double2, )(double x) { return CF_HALF_RAW{CF_FORMAT::encode_double(x)}; }
 
 // clang-format off
 // `to` and `from` are whole parts of names, since a bare ll or uint may be one of the program's macros.

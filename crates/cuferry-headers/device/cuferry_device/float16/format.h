@@ -60,6 +60,13 @@ struct Float16 {
     return (unsigned short)(Word(negative) << 15 | (magnitude < limit ? magnitude : limit));
   }
 
+  // Only the conversion from double keeps a NaN's sign and leading bits.
+  static unsigned short encode_double(double x) {
+    if (x == x) return encode(Rounding::rn, x);
+    const unsigned quiet = 1 << (fraction_bits - 1), payload = bits_of(x) >> (52 - fraction_bits) & (quiet - 1);
+    return (unsigned short)((bits_of(x) >> 48 & sign) | infinity | quiet | payload);
+  }
+
  private:
   static float power_of_two(int exponent) { return bit_cast<float>(unsigned(127 + exponent) << 23); }
 };

@@ -17,8 +17,8 @@ struct CF_HALF {
   operator CF_HALF_RAW() const volatile { return {__x}; }
 
 #ifdef CF_HAS_CONVERSIONS
-  CF_HALF(float x) : CF_HALF(double(x)) {}
-  CF_HALF(double x) : __x(CF_FORMAT::encode(cuferry::math::Rounding::rn, x)) {}
+  CF_HALF(float x) : __x(CF_FORMAT::encode(cuferry::math::Rounding::rn, x)) {}
+  CF_HALF(double x) : __x(CF_FORMAT::encode_double(x)) {}
   CF_HALF& operator=(float x) { return *this = CF_HALF(x); }
   CF_HALF& operator=(double x) { return *this = CF_HALF(x); }
   operator float() const { return CF_FORMAT::decode(__x); }

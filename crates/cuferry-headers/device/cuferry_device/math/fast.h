@@ -21,7 +21,7 @@ inline float __powf(float x, float y) noexcept { return exp2f(y * log2f(x)); }
 }
 
 // A GPU multiplies by the reciprocal, which it flushes to zero for divisors above 2^126.
-inline float __fdividef(float x, float y) { return fabsf(y) * __FLT_MIN__ > 1 ? x * copysignf(0, y) : x / y; }
+inline float __fdividef(float x, float y) { return fabsf(y) > 1 / __FLT_MIN__ ? x * copysignf(0, y) : x / y; }
 
 inline float __saturatef(float x) { return cuferry::math::clamp_to_unit(x); }
 

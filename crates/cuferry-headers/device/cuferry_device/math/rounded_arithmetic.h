@@ -1,17 +1,7 @@
 // Arithmetic intrinsics that round once, in the mode that their name gives, and never fuse with their neighbours.
 #pragma once
 
-#include <fenv.h>
-
 #include "numbers.h"
-
-#if defined(__x86_64__)
-#define CUFERRY_FLOAT_OPERAND "+x"
-#elif defined(__aarch64__)
-#define CUFERRY_FLOAT_OPERAND "+w"
-#else
-#define CUFERRY_FLOAT_OPERAND "+m"
-#endif
 
 namespace cuferry {
 namespace math {
@@ -20,13 +10,11 @@ namespace math {
 class RoundingScope {
  public:
   explicit RoundingScope(Rounding mode) : directed_(mode != Rounding::rn) {
-    if (!directed_) return;
-    previous_ = fegetround();
-    fesetround(mode == Rounding::rz ? FE_TOWARDZERO : mode == Rounding::ru ? FE_UPWARD : FE_DOWNWARD);
+    if (directed_) set(mode);
   }
   RoundingScope(const RoundingScope&) = delete;
   ~RoundingScope() {
-    if (directed_) fesetround(previous_);
+    if (directed_) set(Rounding::rn);
   }
 
   // Hides a value from the optimiser. With its operands and result pinned, an operation cannot be folded, fused or
@@ -34,16 +22,23 @@ class RoundingScope {
   template <class Real>
   Real pin(Real x) const {
     if (directed_) {
-      __asm__ __volatile__("" : CUFERRY_FLOAT_OPERAND(x));
+      __asm__ __volatile__("" : "+x"(x));
     } else {
-      __asm__("" : CUFERRY_FLOAT_OPERAND(x));
+      __asm__("" : "+x"(x));
     }
     return x;
   }
 
  private:
+  // A kernel always runs with the default MXCSR, so there is none to save. The exception flags are loaded as raised,
+  // since it is slow for an operation to raise one.
+  static void set(Rounding mode) {
+    const unsigned field = mode == Rounding::rd ? 1 : mode == Rounding::ru ? 2 : mode == Rounding::rz ? 3 : 0;
+    const unsigned mxcsr = 0x1fbf | field << 13;
+    __asm__ __volatile__("ldmxcsr %0" : : "m"(mxcsr));
+  }
+
   bool directed_;
-  int previous_ = FE_TONEAREST;
 };
 
 template <class Real>
@@ -100,7 +95,6 @@ CUFERRY_ARITHMETIC(ru)
 CUFERRY_ARITHMETIC(rd)
 #undef CUFERRY_ARITHMETIC
 #undef CUFERRY_IN
-#undef CUFERRY_FLOAT_OPERAND
 // clang-format on
 
 // No float's result is near enough to a tie for the roundings in double to matter.

@@ -8,18 +8,28 @@ namespace texture {
 
 inline int clamp_index(int index, int extent) { return index < 0 ? 0 : index < extent ? index : extent - 1; }
 
-// Two neighbours, and the share of the second in a filtered result.
+// A negative layer counts as a large one.
+inline int clamp_layer(int layer, unsigned layers) { return int(unsigned(layer) < layers ? layer : layers - 1); }
+
+// A filter's weights are whole numbers that add up to this.
+constexpr int whole_weight = 256;
+
+// Two neighbours, and the weight of the second.
 struct Span {
-  int low, high;
-  float weight;
+  int low, high, weight;
 };
 
-// The span around a position, before its ends are brought into range. The weight has eight bits, as in the hardware.
-inline Span span_around(float position) {
-  const long long steps = 256, bias = steps << 32;  // The bias makes the conversion round down.
-  const long long fixed = static_cast<long long>(double(position) * steps + (bias - steps / 2 + 0.5)) - bias;
+// The span around a position that is not negative, before its ends are brought into range.
+inline Span span_around(double position) {
+  const long long fixed = static_cast<long long>(position * whole_weight + 0.5) - whole_weight / 2;
   const int low = int(fixed >> 8);
-  return {low, low + 1, float(int(fixed & (steps - 1))) / steps};
+  return {low, low + 1, int(fixed & (whole_weight - 1))};
+}
+
+// A GPU rounds a normalised coordinate down to a fixed point before it scales it.
+inline double denormalize(double coordinate, int extent) {
+  const auto scaled = [=](double steps) { return __builtin_floor(coordinate * steps) * (extent / steps); };
+  return extent <= 1 << 13 ? scaled(1 << 21) : extent <= 1 << 14 ? scaled(1 << 22) : scaled(1 << 23);
 }
 
 class Axis {
@@ -27,14 +37,18 @@ class Axis {
   Axis(const Texture& t, int axis) : t(t), axis(axis) {}
 
   int nearest(float coordinate) const {
-    const float position = scale(coordinate);
-    return __builtin_expect(position >= 0 && position < extent(), true) ? int(position) : nearest_outside(coordinate);
+    return __builtin_expect(is_inside(coordinate), true) ? int(scale(coordinate))
+                                                         : Axis(t, axis).nearest_outside(coordinate);
   }
 
   Span span(float coordinate) const {
-    const float position = scale(coordinate);
-    const bool is_inside = position >= 0.5f && position < extent() - 1;
-    return __builtin_expect(is_inside, true) ? span_around(position) : span_at_edge(coordinate);
+    if (__builtin_expect(is_inside(coordinate), true)) {
+      const Span span = span_around(scale(coordinate));
+      if (__builtin_expect(span.low >= 0 && span.high < extent(), true)) return span;
+    }
+    // Were this a Span, the compiler would pass the usual one through memory too.
+    const Integers edge = Axis(t, axis).span_at_edge(coordinate);
+    return {edge[0], edge[1], edge[2]};
   }
 
  private:
@@ -43,16 +57,18 @@ class Axis {
 
   int extent() const { return int(t.extent[axis]); }
   bool is_normalized() const { return t.flags & Texture::NormalizedCoordinates; }
-  float scale(float coordinate) const { return is_normalized() ? coordinate * extent() : coordinate; }
+  bool is_inside(float coordinate) const { return coordinate >= 0 && coordinate < (is_normalized() ? 1 : extent()); }
+  double scale(double coordinate) const { return is_normalized() ? denormalize(coordinate, extent()) : coordinate; }
 
   bool repeats() const { return is_normalized() && (mode() == cudaAddressModeWrap || mode() == cudaAddressModeMirror); }
   cudaTextureAddressMode mode() const { return t.address_modes[axis]; }
 
-  // A position that reads the same elements, and is small enough to be an int. NaN counts as zero.
-  float bring_near(float coordinate) const {
-    if (repeats()) return __builtin_fabsf(coordinate) < 1 << 24 ? scale(coordinate - 2 * int(coordinate / 2)) : 0;
-    const float position = scale(coordinate), beyond = float(extent() + 1);
-    return position != position ? 0 : position < -1 ? -1 : position < beyond ? position : beyond;
+  // A position that reads the same elements, and is small enough to be an int. NaN and denormals count as zero.
+  double bring_near(float coordinate) const {
+    const float size = __builtin_fabsf(coordinate), limit = is_normalized() ? 2 : extent() + 1;
+    if (!(size >= __FLT_MIN__)) return 0;
+    if (repeats()) return size < 1 << 24 ? scale(coordinate - 2 * int(coordinate / 2)) : 0;
+    return scale(size < limit ? coordinate : __builtin_copysignf(limit, coordinate));
   }
 
   int resolve(int index) const {
@@ -63,13 +79,15 @@ class Axis {
   }
 
   __attribute__((noinline, pure)) int nearest_outside(float coordinate) const {
-    const float position = bring_near(coordinate);
-    return resolve(int(position) - (position < int(position)));
+    return resolve(int(__builtin_floor(bring_near(coordinate))));
   }
 
-  __attribute__((noinline, pure)) Span span_at_edge(float coordinate) const {
-    const Span span = span_around(bring_near(coordinate));
-    return {resolve(span.low), resolve(span.high), span.weight};
+  __attribute__((noinline, pure)) Integers span_at_edge(float coordinate) const {
+    const double position = bring_near(coordinate), whole = __builtin_floor(position);
+    const Span span = span_around(position - whole);
+    const int low = resolve(int(whole) + span.low), high = resolve(int(whole) + span.high);
+    // The coordinate itself is clamped, which shows in how a volume's weights are rounded.
+    return Integers{low, high, low == high && !repeats() ? 0 : span.weight};
   }
 };
 

@@ -46,13 +46,11 @@ inline int face_index(float coordinate, int side) {
   return coordinate > 0 ? clamp_index(int(coordinate * side), side) : 0;
 }
 
-// An element of a face, or of its neighbour if (i, j) is one step over an edge.
-inline Texel read_seamless(const Texture& t, int first_face, int face, int i, int j) {
+// An element of a face, or of its neighbour if (i, j) is one step over an edge. There is none beyond a corner.
+inline Words load_seamless(const Texture& t, int first_face, int face, int i, int j) {
   const int side = t.extent[0], near_i = clamp_index(i, side), near_j = clamp_index(j, side);
-  if (i == near_i && j == near_j) return decode(t, i, j, first_face + face);
-  const auto read = [&](int x, int y) { return read_seamless(t, first_face, face, x, y); };
-  // Only three elements meet at a corner.
-  if (i != near_i && j != near_j) return (read(near_i, near_j) + read(i, near_j) + read(near_i, j)) / 3;
+  if (i == near_i && j == near_j) return load(t, i, j, first_face + face);
+  if (i != near_i && j != near_j) return unread();
 
   // Fold the element's centre over the edge, on a cube that reaches from -side to side.
   const auto centre = [&](int index) { return index < 0 ? -side : index < side ? 2 * index + 1 - side : side; };
@@ -62,14 +60,32 @@ inline Texel read_seamless(const Texture& t, int first_face, int face, int i, in
   direction[frame.across.axis] = frame.across.sign * centre(i);
   direction[frame.down.axis] = frame.down.sign * centre(j);
   const CubePoint point(direction);
-  return decode(t, face_index(point.u, side), face_index(point.v, side), first_face + point.face);
+  return load(t, face_index(point.u, side), face_index(point.v, side), first_face + point.face);
+}
+
+__attribute__((noinline, pure)) inline Texel filter_seamless(const Texture& t, int first_face, CubePoint point) {
+  const int side = t.extent[0];
+  const auto span = [&](float coordinate) { return span_around(coordinate > 0 ? denormalize(coordinate, side) : 0); };
+  const Span across = span(point.u), down = span(point.v);
+  const auto load = [&](int i, int j) { return load_seamless(t, first_face, point.face, i, j); };
+  Square square = weigh(across, down, whole_weight, load);
+
+  // Only three elements meet at a corner, and they share the weight of the fourth.
+  const auto is_over_edge = [&](Span it) { return it.low < 0 || it.high == side; };
+  if (is_over_edge(across) && is_over_edge(down)) {
+    int* weights = square.weights;
+    const int missing = (across.low >= 0) + 2 * (down.low >= 0), third = (weights[missing] + 1) / 3;
+    weights[missing ^ 1] += third, weights[missing ^ 2] += third, weights[missing ^ 3] += weights[missing] - 2 * third;
+    weights[missing] = 0;
+  }
+  return blend<1>(t, {square});
 }
 
 template <class T>
 inline T sample_cube(const Texture& t, float x, float y, float z, int layer = 0) {
   const int faces = 6, cubes = t.extent[2] / faces, side = t.extent[0];
   if (cubes == 0 || t.extent[1] != t.extent[0]) return T{};  // It is not a cubemap.
-  const int first_face = faces * clamp_index(layer, cubes);
+  const int first_face = faces * clamp_layer(layer, cubes);
   const CubePoint point({x, y, z});
   if (!(t.flags & Texture::SeamlessCubemap)) {
     const float scale = t.flags & Texture::NormalizedCoordinates ? 1 : side;
@@ -78,9 +94,7 @@ inline T sample_cube(const Texture& t, float x, float y, float z, int layer = 0)
   if (t.filter_mode == cudaFilterModePoint) {
     return Result<T>::read(t, face_index(point.u, side), face_index(point.v, side), first_face + point.face);
   }
-  const auto span = [&](float coordinate) { return span_around(coordinate > 0 ? coordinate * side : 0); };
-  const auto read = [&](int i, int j, int) { return read_seamless(t, first_face, point.face, i, j); };
-  return Result<T>::narrow(blend<2>(span(point.u), span(point.v), Span{}, read));
+  return Result<T>::narrow(filter_seamless(t, first_face, point));
 }
 
 }  // namespace texture

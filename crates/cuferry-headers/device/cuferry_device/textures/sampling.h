@@ -1,60 +1,36 @@
 // Point sampling, linear filtering and gathering.
 #pragma once
 
-#include "addressing.h"
+#include "filtering.h"
 
 namespace cuferry {
 namespace texture {
 
-template <class Stored, unsigned count>
-inline Texel as_floats(const Texture& t, int x, int y, int z) {
-  const Stored* element = reinterpret_cast<const Stored*>(row(t, y, z)) + size_t(x) * count;
-  const auto at = [&](unsigned channel) { return channel < count ? float(element[channel]) : 0; };
-  return Texel{at(0), at(1), at(2), at(3)};
-}
-
-// An element with no weight is not read, so an infinity or a NaN in it does not spread.
-template <class Read>
-inline __attribute__((always_inline)) Texel blend(Span span, Read read) {
-  const Texel low = read(span.low);
-  return span.weight == 0 ? low : low * (1 - span.weight) + read(span.high) * span.weight;
-}
-
-template <int axes, class Read>
-inline __attribute__((always_inline)) Texel blend(Span across, Span down, Span deep, Read read) {
-  const auto line = [&](int y, int z) { return blend(across, [&](int x) { return read(x, y, z); }); };
-  const auto plane = [&](int z) { return axes < 2 ? line(0, z) : blend(down, [&](int y) { return line(y, z); }); };
-  return axes < 3 ? plane(deep.low) : blend(deep, plane);
-}
-
-template <class T, int axes>
-__attribute__((noinline, flatten, pure)) T filter(const Texture& t, float x, float y, float z, int layer) {
-  const Span across = Axis(t, 0).span(x);
-  const Span down = axes < 2 ? Span{} : Axis(t, 1).span(y);
+template <int axes>
+__attribute__((noinline, flatten, pure)) Texel filter(const Texture& t, float x, float y, float z, int layer) {
+  // A GPU reads a line as a plane at y = 0, which is half way to the border if there is one.
+  const Span line = t.address_modes[1] == cudaAddressModeBorder ? Span{border, 0, whole_weight / 2} : Span{};
+  const Span across = Axis(t, 0).span(x), down = axes < 2 ? line : Axis(t, 1).span(y);
   const Span deep = axes < 3 ? Span{layer, layer, 0} : Axis(t, 2).span(z);
-  const auto blend_all = [&](auto read) { return blend<axes>(across, down, deep, read); };
 
-  // Floats and 8-bit images are common enough to be read in line.
-  constexpr unsigned count = Result<T>::count;
-  const bool meets_border = (across.low | across.high | down.low | down.high | deep.low | deep.high) < 0;
-  if (!meets_border && t.channel_count == count) {
-    if (t.channel == Channel::F32) {
-      return Result<T>::narrow(blend_all([&](int i, int j, int k) { return as_floats<float, count>(t, i, j, k); }));
-    }
-    if (t.channel == Channel::U8 && !(t.flags & (Texture::ReadsIntegers | Texture::Srgb))) {
-      const auto read = [&](int i, int j, int k) { return as_floats<unsigned char, count>(t, i, j, k); };
-      return Result<T>::narrow(blend_all(read) / 255);
-    }
+  // Many programs filter floats only at the elements' centres, which changes nothing but a denormal or a NaN.
+  if ((across.weight | down.weight | deep.weight) == 0 && t.channel == Channel::F32 && t.channel_count == 1) {
+    const float value = *reinterpret_cast<const float*>(element(t, across.low, down.low, deep.low));
+    if (__builtin_fabsf(value) >= __FLT_MIN__ || value == 0) return Texel{value};
   }
-  return Result<T>::narrow(blend_all([&](int i, int j, int k) { return decode(t, i, j, k); }));
+  const auto square = [&](int slice, int weight) {
+    return weigh(across, down, weight, [&](int i, int j) { return load(t, i, j, slice); });
+  };
+  if (axes < 3) return blend<1>(t, {square(layer, whole_weight)});
+  return blend<2>(t, {square(deep.low, whole_weight - deep.weight), square(deep.high, deep.weight)});
 }
 
 // Coordinates beyond the first `axes` are ignored. With fewer than three, `layer` picks the slice.
 template <class T, int axes>
 inline T sample(const Texture& t, float x, float y, float z, int layer = 0) {
-  layer = clamp_index(layer, t.extent[2]);
+  layer = clamp_layer(layer, t.extent[2]);
   const bool may_be_float = Result<T>::bytes == sizeof(float);
-  if (may_be_float && t.filter_mode == cudaFilterModeLinear) return filter<T, axes>(t, x, y, z, layer);
+  if (may_be_float && t.filter_mode == cudaFilterModeLinear) return Result<T>::narrow(filter<axes>(t, x, y, z, layer));
   return Result<T>::read(t, Axis(t, 0).nearest(x), axes < 2 ? 0 : Axis(t, 1).nearest(y),
                          axes < 3 ? layer : Axis(t, 2).nearest(z));
 }

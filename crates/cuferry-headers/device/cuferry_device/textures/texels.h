@@ -9,6 +9,7 @@ namespace texture {
 // A fetch always gives four 32-bit words, whatever type the caller names. They hold integers or floats.
 typedef float Texel __attribute__((vector_size(16)));
 typedef unsigned Words __attribute__((vector_size(16)));
+typedef int Integers __attribute__((vector_size(16)));
 
 // The index, on any axis, of an element that lies in the border.
 constexpr int border = -1;
@@ -28,48 +29,65 @@ inline unsigned half_to_float_bits(unsigned half) {
   return sign | (exponent == 31 ? 255 : exponent + 127 - 15) << 23 | fraction << 13;
 }
 
-// Alpha is linear already.
-inline Texel srgb_to_linear(Texel color) {
-  for (int at = 0; at < 3; ++at) {
+inline const char* element(const Texture& t, int x, int y, int z) {
+  return (x | y | z) < 0 ? t.border : row(t, y, z) + size_t(x) * t.channel_count * channel_bytes(t);
+}
+
+// Alpha is linear already, and is the second of two channels.
+__attribute__((noinline, const)) inline Texel srgb_to_linear(Texel color, unsigned channel_count) {
+  for (int at = 0; at < (channel_count == 4 ? 3 : 1); ++at) {
     color[at] = color[at] <= 0.04045f ? color[at] / 12.92f : __builtin_powf((color[at] + 0.055f) / 1.055f, 2.4f);
   }
   return color;
 }
 
 template <class Stored>
-inline Words load_channels(const Texture& t, const char* row, size_t x) {
-  const Stored* element = reinterpret_cast<const Stored*>(row) + x * t.channel_count;
-  if (t.channel_count == 1) return Words{unsigned(element[0])};
-  if (t.channel_count == 2) return Words{unsigned(element[0]), unsigned(element[1])};
-  return Words{unsigned(element[0]), unsigned(element[1]), unsigned(element[2]), unsigned(element[3])};
+inline Words load_channels(const Texture& t, const char* place) {
+  const Stored* channels = reinterpret_cast<const Stored*>(place);
+  if (t.channel_count == 1) return Words{unsigned(channels[0])};
+  if (t.channel_count == 2) return Words{unsigned(channels[0]), unsigned(channels[1])};
+  return Words{unsigned(channels[0]), unsigned(channels[1]), unsigned(channels[2]), unsigned(channels[3])};
 }
 
-template <class Stored, int highest>
-inline Texel load_small_integers(const Texture& t, const char* row, size_t x) {
-  typedef int Integers __attribute__((vector_size(16)));
-  const Words words = load_channels<Stored>(t, row, x);
-  if (t.flags & Texture::ReadsIntegers) return Texel(words);
-  // The lowest signed value would fall below -1, so it goes up by one. In a vector, true is -1.
-  const Integers values = Integers(words) - (Integers(words) < -highest);
-  const Texel color = __builtin_convertvector(values, Texel) / float(highest);
-  return highest == 255 && t.flags & Texture::Srgb ? srgb_to_linear(color) : color;
+// An element's channels, each widened to 32 bits.
+inline Words load(const Texture& t, int x, int y, int z) {
+  const char* place = element(t, x, y, z);
+  switch (t.channel) {
+    case Channel::U8: return load_channels<unsigned char>(t, place);
+    case Channel::I8: return load_channels<signed char>(t, place);
+    case Channel::U16: return load_channels<unsigned short>(t, place);
+    case Channel::I16: return load_channels<short>(t, place);
+    case Channel::F16: {
+      Words words = load_channels<unsigned short>(t, place);
+      for (unsigned at = 0; at < t.channel_count; ++at) words[at] = half_to_float_bits(words[at]);
+      return words;
+    }
+    default: return load_channels<unsigned>(t, place);
+  }
+}
+
+// The lowest signed values would fall below -1.
+inline Texel as_fractions(Integers values, int highest) {
+  values -= (values + highest) & (values < -highest);
+  return __builtin_convertvector(values, Texel) / float(highest);
+}
+
+inline bool is_srgb(const Texture& t) { return t.channel == Channel::U8 && t.flags & Texture::Srgb; }
+inline bool holds_floats(const Texture& t) { return t.channel == Channel::F32 || t.channel == Channel::F16; }
+
+// What a fetch gives for an element that was loaded.
+inline Texel interpret(const Texture& t, Words words) {
+  if (holds_floats(t) || t.flags & Texture::ReadsIntegers) return Texel(words);
+  const int highest = t.channel == Channel::U8    ? 255
+                      : t.channel == Channel::I8  ? 127
+                      : t.channel == Channel::U16 ? 65535
+                                                  : 32767;
+  const Texel color = as_fractions(Integers(words), highest);
+  return is_srgb(t) ? srgb_to_linear(color, t.channel_count) : color;
 }
 
 __attribute__((noinline, pure)) inline Texel decode(const Texture& t, int x, int y, int z) {
-  if ((x | y | z) < 0) return Texel{t.border_color[0], t.border_color[1], t.border_color[2], t.border_color[3]};
-  const char* start = row(t, y, z);
-  switch (t.channel) {
-    case Channel::U8: return load_small_integers<unsigned char, 255>(t, start, x);
-    case Channel::I8: return load_small_integers<signed char, 127>(t, start, x);
-    case Channel::U16: return load_small_integers<unsigned short, 65535>(t, start, x);
-    case Channel::I16: return load_small_integers<short, 32767>(t, start, x);
-    case Channel::F16: {
-      Words words = load_channels<unsigned short>(t, start, x);
-      for (unsigned at = 0; at < t.channel_count; ++at) words[at] = half_to_float_bits(words[at]);
-      return Texel(words);
-    }
-    default: return Texel(load_channels<unsigned>(t, start, x));
-  }
+  return interpret(t, load(t, x, y, z));
 }
 
 template <class T>

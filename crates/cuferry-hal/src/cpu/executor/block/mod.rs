@@ -85,11 +85,12 @@ impl<'a> Runner<'a> {
             let (repeats, stacks) = (Repeats::new(), fibers.addresses());
             Box::new(Hook { observer, trial, repeats, stacks, shared, block_size: launch.shape.block })
         });
+        let thread_locals = launch.kernel.attach()?;
         let mut runner = Self {
             launch,
+            block: Box::new(launch.describe(thread_locals, fibers.addresses())),
             fibers,
-            block: Box::new(launch.describe()),
-            thread_locals: launch.kernel.attach()?,
+            thread_locals,
             state,
             size,
             scheduled: [0; MAX_WARPS],
@@ -133,7 +134,10 @@ impl<'a> Runner<'a> {
 
         // Threads before this one have finished, and those after it catch up with it in a pass of their own.
         let rank = self.launch.rank_of(first.index);
-        if matches!(first.request, Request::Barrier | Request::CountingBarrier | Request::Shuffle | Request::Ballot) {
+        if matches!(
+            first.request,
+            Request::Barrier | Request::CountingBarrier | Request::Shuffle | Request::Ballot | Request::Clock
+        ) {
             self.launch.kernel.synchronizes.store(true, Relaxed);
         }
         self.give_fibers_from(rank + 1);
@@ -160,7 +164,7 @@ impl<'a> Runner<'a> {
         let Some(hook) = &self.hook else { return };
         let (own, area, variables) =
             self.launch.kernel.thread_locals(self.thread_locals, self.launch.shape.shared_bytes);
-        self.block.unobserved = [&hook.stacks, &own].map(|range| [range.start, range.len()]);
+        self.block.unobserved = [hook.stacks.clone().into(), own.into()];
         self.block.observe = Some(hook::observe);
         self.block.hook = &raw const **hook as usize;
         hook.shared.replace(area.clone());

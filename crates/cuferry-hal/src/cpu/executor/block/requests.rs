@@ -20,6 +20,8 @@ use std::slice;
 pub(super) struct Activity {
     pub has_polled: bool,
     pub has_progressed: bool,
+    /// The threads of a pass all see the same time, which is costly to read.
+    clock: Option<u64>,
 }
 
 impl Runner<'_> {
@@ -33,7 +35,7 @@ impl Runner<'_> {
                 self.state.live = [0; MAX_WARPS];
             }
             self.release_all(false);
-            return Ok(Activity { has_polled: false, has_progressed: true });
+            return Ok(Activity { has_progressed: true, ..Activity::default() });
         }
         let (mut activity, mut outcome) = (Activity::default(), Ok(()));
         for warp in 0..self.size.div_ceil(WARP_SIZE) {
@@ -52,6 +54,10 @@ impl Runner<'_> {
     fn answer_warp(&mut self, warp: usize, activity: &mut Activity) -> Outcome {
         let ranks = warp * WARP_SIZE..self.size.min((warp + 1) * WARP_SIZE);
         let threads = &mut self.fibers.threads()[ranks.clone()];
+        if self.hook.is_none() && warp::complete_whole_shuffle(threads) {
+            (self.state.ready[warp], self.state.blocked[warp], activity.has_progressed) = (!0, 0, true);
+            return Ok(());
+        }
         let [mut exited, mut blocked, mut collective, mut converging, mut ready, mut spinning, mut served] = [0; 7];
         for (lane, (thread, polled)) in threads.iter().zip(&mut self.polled[ranks.clone()]).enumerate() {
             let bit = 1 << lane;
@@ -66,7 +72,10 @@ impl Runner<'_> {
                 Request::Poll => (ready, *polled) = (ready | bit, thread.value),
                 Request::Yield => ready |= bit,
                 Request::Clock => (served, spinning) = (served | bit, spinning | bit),
-                Request::Print | Request::Allocate | Request::Free | Request::Assert | Request::Trap => served |= bit,
+                Request::Print | Request::Allocate | Request::Free => served |= bit,
+                Request::Assert | Request::Trap | Request::OutsideSurface | Request::MisalignedInSurface => {
+                    served |= bit
+                }
             }
         }
         activity.has_polled |= ready | spinning != 0;
@@ -91,7 +100,7 @@ impl Runner<'_> {
             ready |= state.convergence[warp].release(threads, converging, ready != 0);
         }
         state.ready[warp] = ready;
-        lanes(served).map(|lane| self.serve(ranks.start + lane)).fold(Ok(()), Result::and)
+        lanes(served).map(|lane| self.serve(ranks.start + lane, activity)).fold(Ok(()), Result::and)
     }
 
     /// Lets threads pass the block's barrier, or their tile's, if all have come.
@@ -136,7 +145,7 @@ impl Runner<'_> {
     }
 
     /// Answers a request that concerns one thread alone.
-    fn serve(&mut self, rank: usize) -> Outcome {
+    fn serve(&mut self, rank: usize, activity: &mut Activity) -> Outcome {
         let (launch, thread) = (self.launch, self.fibers.threads()[rank]);
         let (heap, is_trial) =
             (&launch.resources.heap, self.hook.as_ref().is_some_and(|it| it.trial.borrow().is_some()));
@@ -144,7 +153,7 @@ impl Runner<'_> {
             // A trial may leave no trace, and must go the same way twice.
             Request::Print if is_trial => 0,
             _ if is_trial => return Err(self.fault(Code::LAUNCH_FAILED, None, "ended its trial")),
-            Request::Clock => launch.clock(),
+            Request::Clock => *activity.clock.get_or_insert_with(|| launch.clock()),
             Request::Print => {
                 // SAFETY: the text is on the suspended thread's stack.
                 launch.print(self.state.number, unsafe { slice::from_raw_parts(thread.value as _, thread.mask as _) });
@@ -158,6 +167,13 @@ impl Runner<'_> {
                 return Err(self.fault(Code::LAUNCH_FAILED, Some(thread.index), &what));
             }
             Request::Assert => return Err(self.report_assertion(&thread)),
+            Request::OutsideSurface => {
+                return Err(self.fault(Code::ILLEGAL_ADDRESS, Some(thread.index), "went outside a surface"));
+            }
+            Request::MisalignedInSurface => {
+                let what = "used a surface at a misaligned x, which counts bytes and not elements";
+                return Err(self.fault(Code::MISALIGNED_ADDRESS, Some(thread.index), what));
+            }
             _ => return Err(self.fault(Code::LAUNCH_FAILED, Some(thread.index), "trapped")),
         };
         Ok(())
