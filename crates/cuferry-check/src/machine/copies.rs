@@ -198,6 +198,7 @@ impl Machine {
         let is_watched = self.is_c_program && side.kind == MemoryKind::Pinned;
         let snapshot = (is_watched && mode == Mode::Read).then(|| self.snapshot(&side.footprint, clock)).flatten();
         let is_guarded = is_watched && mode == Mode::Write && self.is_off_limits(&side.footprint, work);
+        let is_compared = snapshot.is_some();
         let (handle, replaced) = self.pending.add(work, mode, &side.footprint, snapshot);
         if is_guarded {
             self.guard(handle, &side.footprint);
@@ -206,6 +207,9 @@ impl Machine {
         replaced.into_iter().for_each(|access| self.retire(access, Some(&work.call)));
         if is_guarded {
             self.watch_edges(handle, &side.footprint);
+        }
+        if is_compared && work.call.site.python().is_some() {
+            self.watch_source(handle, side.footprint.span().start);
         }
         while let Some(access) = self.pending.pop_surplus() {
             self.retire(access, Some(&work.call));

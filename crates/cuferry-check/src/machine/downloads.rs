@@ -86,7 +86,7 @@ impl Machine {
         let last = (rest.max(span.end.saturating_sub(8))..span.end).filter_map(word_at).find(|it| it.end == span.end);
         let words: SmallVec<[_; 4]> =
             first.into_iter().chain(last).filter(|it| !self.is_guarded(it.start, download)).collect();
-        let watchpoints: Vec<_> = words.into_iter().map_while(|word| self.host.watch(word)).collect();
+        let watchpoints: Vec<_> = words.into_iter().map_while(|word| self.host.watch(word, false)).collect();
         if !watchpoints.is_empty() {
             self.watchpoints.insert(download, watchpoints);
         }
@@ -159,9 +159,12 @@ impl Machine {
         self.lift(address..address + 1, |_| true);
     }
 
-    pub fn hit_watchpoint(&mut self, watchpoint: i32, call: impl FnOnce() -> CallSite) {
+    pub fn hit_watchpoint(&mut self, watchpoint: i32, may_overread: bool, call: impl Fn() -> CallSite) {
         if let Some(address) = self.host.watched_address(watchpoint) {
-            self.touch(address, "uses", &call());
+            self.note_writer(address, &call);
+            if !may_overread {
+                self.touch(address, "uses", &call());
+            }
         }
     }
 

@@ -1,13 +1,14 @@
 //! Detects the host changing the source of an upload that it has not waited for.
 //!
 //! At the wait, the source is compared with a snapshot from the call. That catches any write, even a system call's.
+//! In Python, where NumPy refills buffers, a watchpoint on the first byte also tells which line wrote it.
 
 use super::{
     Machine,
     copies::Move,
     operands::is_host,
     order::{Clock, Unseen},
-    pending::{Access, Mode},
+    pending::{Access, Handle, Mode},
     ranges::Scattered,
     snapshot::Snapshot,
 };
@@ -16,8 +17,32 @@ use cuferry_core::{hal::MemoryKind, layout::Footprint};
 
 /// Uploads up to this size are searched for pointers to pinned memory.
 const LARGEST_TABLE: usize = 4096;
+/// A thread has four watchpoints, and downloads need the others.
+const MOST_WATCHED: usize = 2;
+
+pub enum WatchedSource {
+    Unwritten { address: usize, _watchpoint: Box<dyn Send> },
+    WrittenBy(CallSite),
+}
 
 impl Machine {
+    pub(super) fn watch_source(&mut self, upload: Handle, address: usize) {
+        if self.watched_sources.len() < MOST_WATCHED
+            && let Some(_watchpoint) = self.host.watch(address..address + 1, true)
+        {
+            self.watched_sources.insert(upload, WatchedSource::Unwritten { address, _watchpoint });
+        }
+    }
+
+    /// This is no finding yet, since the write may have left the bytes as they were.
+    pub(super) fn note_writer(&mut self, written: usize, call: impl Fn() -> CallSite) {
+        for source in self.watched_sources.values_mut() {
+            if matches!(source, WatchedSource::Unwritten { address, .. } if *address == written) {
+                *source = WatchedSource::WrittenBy(call());
+            }
+        }
+    }
+
     /// What a source holds now, unless work that is queued already may write it.
     pub(super) fn snapshot(&self, source: &Footprint, clock: &Clock) -> Option<Box<Snapshot>> {
         let may_hold = |work| self.order.may_hold(clock, work);
@@ -67,6 +92,9 @@ impl Machine {
     /// Reports a change to the source of `access`, which is noticed during `call`, or else at exit.
     pub(super) fn compare(&mut self, access: &Access, call: Option<&CallSite>) {
         if let Some(mut finding) = self.changed_source(access) {
+            if let Some(WatchedSource::WrittenBy(writer)) = self.watched_sources.get(&access.handle()) {
+                finding.calls.insert(0, (writer.clone(), "writes there".into()));
+            }
             finding.origins.splice(..0, call.map(|call| (call.clone(), "came after the change".into())));
             self.report_missing_wait(finding);
         }

@@ -107,9 +107,9 @@ impl Host for Process {
         self.protect(pages, libc::PROT_READ | libc::PROT_WRITE);
     }
 
-    fn watch(&mut self, word: Range<usize>) -> Option<Box<dyn Send>> {
+    fn watch(&mut self, word: Range<usize>, only_writes: bool) -> Option<Box<dyn Send>> {
         let is_possible = cfg!(target_arch = "x86_64") && signals::catch_faults();
-        Some(Box::new(is_possible.then(|| self.registers.watch(word))??))
+        Some(Box::new(is_possible.then(|| self.registers.watch(word, only_writes))??))
     }
 
     fn watched_address(&self, watchpoint: i32) -> Option<usize> {

@@ -66,11 +66,11 @@ struct PollInfo {
 
 /// Judges a watchpoint's hit. The access has been made, so the program always goes on.
 fn judge_hit(descriptor: c_int, context: &libc::ucontext_t) -> bool {
-    // Hits inside libc are ignored: its string functions read whole vectors, past the bytes asked for.
-    let is_programs = |&next: &usize| !calls::is_inside() && !modules::is_in_c_library(next);
-    if let Some(next) = access(context).0.filter(is_programs) {
+    if let Some(next) = access(context).0.filter(|_| !calls::is_inside()) {
         let call = || CallSite { name: calls::host_name(), site: python::above(stack::interrupted_at(Some(next), 1)) };
-        step(|machine| machine.hit_watchpoint(descriptor, call));
+        // libc's string functions read whole vectors, past the bytes asked for.
+        let may_overread = modules::is_in_c_library(next);
+        step(|machine| machine.hit_watchpoint(descriptor, may_overread, call));
     }
     true
 }

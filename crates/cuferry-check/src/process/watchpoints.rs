@@ -1,4 +1,5 @@
-//! The CPU's four hardware watchpoints, for download targets that share a page with other data.
+//! The CPU's four hardware watchpoints, for download targets that share a page with other data, and for the
+//! sources of uploads.
 //!
 //! They are exact to the byte and do not break system calls, but each covers one word for one thread. Linux offers them
 //! through `perf_event_open`, where that is allowed. A hit arrives as a `SIGSEGV` with the code `SI_SIGIO`.
@@ -38,8 +39,9 @@ struct Attributes {
 }
 
 impl Attributes {
-    fn of(word: &Range<usize>) -> Self {
+    fn of(word: &Range<usize>, only_writes: bool) -> Self {
         const BREAKPOINT: u32 = 5;
+        const WRITE: u32 = 2;
         const READ_OR_WRITE: u32 = 3;
         const EXCLUDE_KERNEL_AND_HYPERVISOR: u64 = 3 << 5;
         Self {
@@ -47,7 +49,7 @@ impl Attributes {
             size: size_of::<Self>() as u32,
             sample_period: 1,
             flags: EXCLUDE_KERNEL_AND_HYPERVISOR,
-            access: READ_OR_WRITE,
+            access: if only_writes { WRITE } else { READ_OR_WRITE },
             address: word.start as u64,
             bytes: word.len() as u64,
             ..Self::default()
@@ -84,11 +86,11 @@ pub struct Registers {
 
 impl Registers {
     /// Watches an aligned word of 1, 2, 4 or 8 bytes for the calling thread, if a register is free.
-    pub fn watch(&mut self, word: Range<usize>) -> Option<Watchpoint> {
+    pub fn watch(&mut self, word: Range<usize>, only_writes: bool) -> Option<Watchpoint> {
         // SAFETY: it has no preconditions.
         let thread = (!self.are_refused).then(|| unsafe { libc::syscall(libc::SYS_gettid) } as pid_t)?;
         let (attributes, is_free) =
-            (Attributes::of(&word), |register: &Arc<Register>| Arc::strong_count(register) == 1);
+            (Attributes::of(&word, only_writes), |register: &Arc<Register>| Arc::strong_count(register) == 1);
         let ours = || self.open.iter().filter(|register| register.thread == thread);
         if let Some(register) = ours().find(|register| is_free(register)) {
             register.address.store(word.start, Relaxed);

@@ -18,7 +18,9 @@ _WHOLE = {
     *("copy", "_to_copy", "clone", "contiguous", "to", "_local_scalar_dense", "fill", "zero", "cat", "stack"),
     *("normal", "uniform", "bernoulli", "random", "native_dropout", "gelu", "sum", "mean", "cumsum", "sort", "topk"),
     *("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "matmul", "linear"),
-    *("_softmax", "_log_softmax", "native_layer_norm", "native_group_norm"),
+    *("_softmax", "_log_softmax", "native_layer_norm", "native_group_norm", "_fused_rms_norm"),
+    *("softmax", "log_softmax", "layer_norm", "batch_norm", "native_batch_norm", "cudnn_batch_norm"),
+    *("flip", "roll", "repeat", "cumprod", "nonzero", "mse_loss", "addmv", "addbmm", "_scaled_mm", "_int_mm"),
 }
 # The schemas of collectives mark nothing as written. These write their first argument on every rank, where a broadcast
 # or a reduction to one rank does not.

@@ -201,11 +201,10 @@ def host_refills_a_part():
 
 @mistake
 def numpy_refills_a_source():
-    """The write is no operation and does not fault, so the finding lies at the copy."""
     staging, batch = pinned(1024), ones(1024)
-    batch.copy_(staging, non_blocking=True)  # source-changed: array
+    batch.copy_(staging, non_blocking=True)  # earlier: array
     wait()
-    staging.numpy()[:] = 1
+    staging.numpy()[:] = 1  # source-changed: array
     torch.cuda.synchronize()
 
 

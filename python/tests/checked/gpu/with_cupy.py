@@ -21,3 +21,9 @@ if not bad:
     second.wait_event(first.record())
 device.get(second, out=other)  # stream-race: copies
 first.synchronize()
+
+device.set(pinned, first)  # earlier: upload
+if not bad:
+    first.synchronize()
+pinned[:] = other + 1  # source-changed: upload
+first.synchronize()

@@ -20,3 +20,9 @@ if not bad:
     first.synchronize()
 device.copy_to_host(other, second)  # stream-race: copies
 cuda.synchronize()
+
+device.copy_to_device(pinned, first)  # earlier: upload
+if not bad:
+    first.synchronize()
+pinned[:] = other + 1  # source-changed: upload
+first.synchronize()

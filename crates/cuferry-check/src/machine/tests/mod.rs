@@ -63,12 +63,12 @@ impl Host for Pinned {
         self.protect(pages, false);
     }
 
-    fn watch(&mut self, _: Range<usize>) -> Option<Box<dyn Send>> {
-        None
+    fn watch(&mut self, _: Range<usize>, only_writes: bool) -> Option<Box<dyn Send>> {
+        only_writes.then(|| Box::new(()) as _)
     }
 
-    fn watched_address(&self, _: i32) -> Option<usize> {
-        None
+    fn watched_address(&self, offset: i32) -> Option<usize> {
+        Some(PINNED + offset as usize)
     }
 
     /// Only a library's calls have native frames.

@@ -162,3 +162,17 @@ fn a_library_beneath_pytorch_may_change_its_own_upload() {
         assert_eq!(rig.found(), expected);
     }
 }
+
+#[test]
+fn a_changed_source_in_python_is_blamed_on_the_line_that_wrote_it() {
+    let mut rig = Rig::new(BYTES);
+    rig.site = Site::Python([].into(), PythonStack::default().into());
+    for changes in [false, true, false, true] {
+        rig.copy(DEVICE, PINNED + 8, 64, Some(5));
+        changes.then(|| rig.touch(PINNED + 8, Mode::Write));
+        rig.machine.hit_watchpoint(8, true, || CallSite { name: "the host", ..CallSite::default() });
+        rig.call(Api::Wait(Awaited::Context));
+        let blamed: Vec<_> = rig.machine.findings.drain(..).map(|finding| finding.calls[0].0.name).collect();
+        assert_eq!(blamed, ["the host"][..changes.into()]);
+    }
+}
