@@ -5,7 +5,8 @@
 
 static void show(const char* call, size_t size, cudaError_t code) {
   printf("%s %#zx: %s\n", call, size, cudaGetErrorName(code));
-  REFUSED(code);
+  EXPECT(code != cudaSuccess);
+  (void)cudaGetLastError();
 }
 #define SHOW(...) show(#__VA_ARGS__, size, __VA_ARGS__)
 
@@ -21,18 +22,19 @@ int main() {
     cudaPitchedPtr rows;
     cudaArray_t array;
     cudaMipmappedArray_t mipmap;
-    // Managed memory is left out, because a GPU can hang over more of it than it has.
+    // Managed memory is left out, because a GPU can hang over more of it than it has. So are the sizes that NVIDIA's
+    // runtime wraps around to small ones, which on_cpu.cpp has.
     SHOW(cudaMalloc(&memory, size));
     SHOW(cudaMallocHost(&memory, size));
     SHOW(cudaMallocAsync(&memory, size, stream));
     SHOW(cudaMallocFromPoolAsync(&memory, size, pool, stream));
     SHOW(cudaMallocPitch(&memory, &pitch, size, 1));
     SHOW(cudaMallocPitch(&memory, &pitch, 1, size));
-    SHOW(cudaMallocPitch(&memory, &pitch, size, size));
+    SHOW(cudaMallocPitch(&memory, &pitch, size, size_t{1} << 40));
     SHOW(cudaMalloc3D(&rows, {size, 1, 1}));
     SHOW(cudaMalloc3D(&rows, {1, 1, size}));
     SHOW(cudaMallocArray(&array, &element, size, 1));
-    SHOW(cudaMalloc3DArray(&array, &element, {1, 1, size}));
+    SHOW(cudaMalloc3DArray(&array, &element, {1, 1, size | UINT32_MAX}));
     SHOW(cudaMallocMipmappedArray(&mipmap, &element, {size, size, 0}, 2));
   }
   WORKS(cudaMemPoolDestroy(pool));

@@ -111,16 +111,16 @@ inline void mistakes_break_a_capture() {
   Ints device;
   cudaGraph_t graph;
   cudaStreamCaptureStatus status;
-  REFUSED(cudaStreamBeginCapture(cudaStreamLegacy, cudaStreamCaptureModeGlobal));
-  REFUSED(cudaStreamEndCapture(stream, &graph));
+  GIVES(StreamCaptureUnsupported, cudaStreamBeginCapture(cudaStreamLegacy, cudaStreamCaptureModeGlobal));
+  GIVES(IllegalState, cudaStreamEndCapture(stream, &graph));
 
   begin(stream);
-  REFUSED(cudaStreamSynchronize(stream));
+  GIVES(StreamCaptureUnsupported, cudaStreamSynchronize(stream));
   GIVES(StreamCaptureInvalidated, cudaMemsetAsync(device, 0, 4, stream));
   end_broken(stream);
 
   begin(stream);
-  REFUSED(cudaDeviceSynchronize());
+  GIVES(StreamCaptureUnsupported, cudaDeviceSynchronize());
   end_broken(stream);
 
   begin(stream);

@@ -1,5 +1,4 @@
-// What the programs in this folder share. All but on_cpu.cpp and mistakes.cu assert only what NVIDIA documents, so
-// they can be built against NVIDIA's runtime too.
+// What the programs that check themselves share. All but on_cpu.cpp and mistakes.cu pass on NVIDIA's runtime too.
 #pragma once
 
 #include <initializer_list>
@@ -7,9 +6,15 @@
 
 #include "../kernels/expect.h"
 
-#define WORKS(...) EXPECT((__VA_ARGS__) == cudaSuccess)
-#define REFUSED(...) (EXPECT((__VA_ARGS__) != cudaSuccess), (void)cudaGetLastError())
-#define GIVES(code, ...) (EXPECT((__VA_ARGS__) == cudaError##code), (void)cudaGetLastError())
+// Says which code came, when it was not the one wanted.
+inline void expect_code(cudaError_t code, cudaError_t wanted, const char* call, const char* file, int line) {
+  if (code != wanted && failures++ < 50)
+    printf("%s:%d: %s gave %s, not %s\n", file, line, call, cudaGetErrorName(code), cudaGetErrorName(wanted));
+}
+
+#define WORKS(...) expect_code(__VA_ARGS__, cudaSuccess, #__VA_ARGS__, __FILE__, __LINE__)
+#define GIVES(code, ...) \
+  (expect_code(__VA_ARGS__, cudaError##code, #__VA_ARGS__, __FILE__, __LINE__), (void)cudaGetLastError())
 
 struct Stream {
   cudaStream_t raw = nullptr;

@@ -1,4 +1,4 @@
-// A loop inside a graph, written from NVIDIA's documentation. Only a GPU can run it.
+// A loop inside a graph. Only a GPU can run it.
 #include "common.h"
 
 __global__ void count_to_five(int* count, cudaGraphConditionalHandle goes_on) {

@@ -1,5 +1,4 @@
-// Graphs, pools, mipmaps, stream attributes and peers. It was written from NVIDIA's documentation, not from a run of
-// their runtime, and should print "ok" on either.
+// Graphs, pools, mipmaps, stream attributes and peers. It prints "ok" on NVIDIA's runtime and on cuferry.
 #include "arrays.h"
 #include "captures.h"
 #include "nodes.h"

@@ -76,7 +76,7 @@ inline void edges_can_be_listed_added_and_removed() {
   Graph graph;
   const cudaGraphNode_t copy = add_copy(graph, {}, device + 1, device), set = add_set(graph, {}, device, 6);
   WORKS(cudaGraphAddDependencies(graph, &set, &copy, nullptr, 1));
-  REFUSED(cudaGraphAddDependencies(graph, &set, &copy, nullptr, 1));
+  GIVES(InvalidValue, cudaGraphAddDependencies(graph, &set, &copy, nullptr, 1));
   cudaGraphNode_t list[3] = {copy, copy, copy}, found;
   size_t count = 3;
   WORKS(cudaGraphGetRootNodes(graph, list, &count));
@@ -98,7 +98,7 @@ inline void edges_can_be_listed_added_and_removed() {
   WORKS(cudaGraphMemcpyNodeSetParams(found, &parameters));
 
   WORKS(cudaGraphRemoveDependencies(graph, &set, &copy, nullptr, 1));
-  REFUSED(cudaGraphRemoveDependencies(graph, &set, &copy, nullptr, 1));
+  GIVES(InvalidValue, cudaGraphRemoveDependencies(graph, &set, &copy, nullptr, 1));
   WORKS(cudaGraphDestroyNode(set));
   EXPECT(count_nodes(graph) == 1 && count_edges(graph) == 0 && count_edges(clone) == 1);
   Executable(clone).run();
@@ -166,8 +166,10 @@ inline void copy_nodes_can_be_pointed_at_variables() {
   const cudaGraphNode_t out = add_copy(graph, {in}, device + 2, device);
   WORKS(cudaGraphMemcpyNodeSetParamsToSymbol(in, variable, device, 4, 0, cudaMemcpyDeviceToDevice));
   Executable executable(graph);
-  WORKS(cudaGraphExecMemcpyNodeSetParamsFromSymbol(executable, out, device + 1, variable, 4, 0,
-                                                   cudaMemcpyDeviceToDevice));
+  // The node's kind cannot change.
+  GIVES(InvalidValue, cudaGraphExecMemcpyNodeSetParamsFromSymbol(executable, out, device + 1, variable, 4, 0,
+                                                                 cudaMemcpyDeviceToDevice));
+  WORKS(cudaGraphExecMemcpyNodeSetParamsFromSymbol(executable, out, device + 1, variable, 4, 0, cudaMemcpyDefault));
   executable.run();
   EXPECT(fetch(device + 1) == 9 && fetch(device + 2) == 0);
 }

@@ -123,6 +123,16 @@ static void a_level_is_freed_with_its_mipmap() {
   GIVES(InvalidResourceHandle, cudaArrayGetInfo(nullptr, &extent, nullptr, level));
 }
 
+static void sizes_do_not_wrap_around() {
+  const cudaChannelFormatDesc element = cudaCreateChannelDesc<int>();
+  cudaArray_t array;
+  void* rows;
+  size_t pitch;
+  GIVES(InvalidValue, cudaMallocPitch(&rows, &pitch, 1ull << 40, 1ull << 40));
+  GIVES(MemoryAllocation, cudaMallocPitch(&rows, &pitch, SIZE_MAX - 511, SIZE_MAX - 511));
+  GIVES(InvalidValue, cudaMalloc3DArray(&array, &element, {1, 1, 1ull << 50}));
+}
+
 int main() {
   WORKS(cudaProfilerStart());
   a_double_free_is_refused_where_a_graph_had_memory();
@@ -134,9 +144,7 @@ int main() {
   what_it_lacks_is_refused();
   a_node_stays_within_its_allocation();
   a_level_is_freed_with_its_mipmap();
-  void* rows;
-  size_t pitch;
-  GIVES(InvalidValue, cudaMallocPitch(&rows, &pitch, 1ull << 40, 1ull << 40));
+  sizes_do_not_wrap_around();
   WORKS(cudaProfilerStop());
   return verdict();
 }

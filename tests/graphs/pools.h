@@ -50,7 +50,7 @@ inline void a_pool_keeps_memory_up_to_its_threshold() {
   WORKS(cudaDeviceGetMemPool(&current, 0));
   EXPECT(current == usual && fetch(memory) == 0x04040404);
   WORKS(cudaFree(memory));
-  REFUSED(cudaMemPoolDestroy(usual));
+  GIVES(InvalidValue, cudaMemPoolDestroy(usual));
 }
 
 inline void a_capture_allocates_and_frees_in_its_graph() {
@@ -73,8 +73,8 @@ inline void a_capture_allocates_and_frees_in_its_graph() {
 
   cudaGraph_t clone;
   cudaGraphExec_t second;
-  REFUSED(cudaGraphClone(&clone, graph));
-  REFUSED(cudaGraphInstantiate(&second, graph, 0));
+  GIVES(NotSupported, cudaGraphClone(&clone, graph));
+  GIVES(NotSupported, cudaGraphInstantiate(&second, graph, 0));
 }
 
 inline void a_graphs_allocation_lasts_until_it_is_freed() {
@@ -89,7 +89,7 @@ inline void a_graphs_allocation_lasts_until_it_is_freed() {
     Executable executable(allocating);
     executable.run();
     EXPECT(fetch(memory) == 8);
-    REFUSED(cudaGraphLaunch(executable, 0));
+    GIVES(InvalidValue, cudaGraphLaunch(executable, 0));
     Executable(freeing).run();
     executable.run();
     WORKS(cudaFreeAsync(memory, 0));

@@ -1,7 +1,7 @@
 //! Graphs, and capturing them from streams. Modes, flags and node types go by the driver's numbers.
 
 use crate::{
-    BoxCopy, BoxFill, LaunchShape, Pattern, RawEvent, RawFunction, RawStream, Result,
+    BoxCopy, BoxFill, BoxSide, LaunchShape, Pattern, RawArray, RawEvent, RawFunction, RawStream, Result, Space,
     pools::{Access, PoolProperties},
 };
 use std::ffi::{CStr, c_void};
@@ -37,6 +37,29 @@ handles! {
 /// `CUlaunchAttributeValue`.
 pub type AttributeValue = [u64; 8];
 
+/// `CUgraphEdgeData`. It is all zero for an ordinary edge.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+#[expect(missing_docs, reason = "the fields are the driver's")]
+pub struct EdgeData {
+    pub from_port: u8,
+    pub to_port: u8,
+    pub kind: u8,
+    pub reserved: [u8; 5],
+}
+
+impl EdgeData {
+    /// Whether the later node waits for all of the earlier one.
+    pub fn is_ordinary(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The node at an edge's other end, and the edge's data.
+pub type Link = (RawNode, EdgeData);
+/// The earlier node, the later one, and the edge's data.
+pub type Edge = (RawNode, RawNode, EdgeData);
+
 /// A kernel, with the addresses of its two lists of arguments, of which at least one is null.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the fields are the driver's")]
@@ -51,6 +74,75 @@ impl KernelNode {
     /// A pointer to each argument.
     pub fn argument_list(&self) -> *const *mut c_void {
         self.arguments as _
+    }
+}
+
+/// A side's memory, as the program declared it. An executable graph cannot change the variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are the driver's")]
+pub enum Declared {
+    Host(usize),
+    Device(usize),
+    Unified(usize),
+    Array(RawArray),
+}
+
+/// One side of a copy node. The origin counts bytes along x, and a step of 0 is the least that fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are the driver's")]
+pub struct NodeSide {
+    pub memory: Declared,
+    pub origin: [usize; 3],
+    pub pitch: usize,
+    pub rows_per_slice: usize,
+}
+
+/// `CUDA_MEMCPY3D`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are the driver's")]
+pub struct CopyNode {
+    pub target: NodeSide,
+    pub source: NodeSide,
+    pub extent: [usize; 3],
+}
+
+impl CopyNode {
+    /// The same copy, with each origin in linear memory as a part of its address.
+    pub fn to_box(self) -> BoxCopy {
+        let [width, height, _] = self.extent;
+        let side = |NodeSide { memory, origin: origin @ [x, y, z], pitch, rows_per_slice }| {
+            let (space, base) = match memory {
+                Declared::Array(array) => return BoxSide::Array { array, origin },
+                Declared::Device(base) => (Space::Device, base),
+                // That space rules out no kind of memory.
+                Declared::Host(base) | Declared::Unified(base) => (Space::Host, base),
+            };
+            let (pitch, rows_per_slice) = (pitch.max(x + width), rows_per_slice.max(y + height));
+            BoxSide::Linear { space, address: base + x + (y + z * rows_per_slice) * pitch, pitch, rows_per_slice }
+        };
+        BoxCopy { target: side(self.target), source: side(self.source), extent: self.extent }
+    }
+}
+
+impl From<BoxCopy> for CopyNode {
+    fn from(BoxCopy { target, source, extent }: BoxCopy) -> Self {
+        let side = |side| match side {
+            BoxSide::Array { array, origin } => {
+                NodeSide { memory: Declared::Array(array), origin, pitch: 0, rows_per_slice: 0 }
+            }
+            BoxSide::Linear { space, address, pitch, rows_per_slice } => NodeSide {
+                memory: if space == Space::Host { Declared::Host(address) } else { Declared::Device(address) },
+                origin: [0; 3],
+                // One long row would pass the limit on pitches.
+                pitch: if extent[1..] == [1, 1] { 0 } else { pitch },
+                rows_per_slice: match extent {
+                    [_, 1, 1] => 0,
+                    [_, height, 1] => height,
+                    _ => rows_per_slice,
+                },
+            },
+        };
+        Self { target: side(target), source: side(source), extent }
     }
 }
 
@@ -88,6 +180,7 @@ impl From<BoxFill> for FillNode {
             Pattern::U16(value) => (value.into(), 2),
             Pattern::U32(value) => (value, 4),
         };
+        let pitch = if height == 1 { 0 } else { pitch };
         Self { address, pitch, value, element_bytes, width: width / element_bytes as usize, height }
     }
 }
@@ -138,7 +231,7 @@ pub struct ConditionalNode {
 #[expect(missing_docs, reason = "the names are the driver's")]
 pub enum Node {
     Kernel(KernelNode),
-    Copy(BoxCopy),
+    Copy(CopyNode),
     Fill(FillNode),
     Host(HostNode),
     Child(RawGraph),
@@ -183,7 +276,9 @@ pub struct CaptureInfo {
     pub graph: RawGraph,
     /// The address of a list of the nodes that the next one will follow. It lasts until the stream's next call.
     pub last_nodes: usize,
-    /// The length of that list.
+    /// The address of a list of the data of those edges, or 0 if the driver is too old to have any.
+    pub last_data: usize,
+    /// The length of those lists.
     pub count: usize,
 }
 
@@ -204,10 +299,30 @@ pub struct UpdateReport {
     pub from_node: RawNode,
 }
 
+/// What `CUDA_GRAPH_INSTANTIATE_PARAMS` says of a failure.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+#[expect(missing_docs, reason = "the fields are the driver's")]
+pub struct InstantiationReport {
+    pub node: RawNode,
+    pub result: u32,
+}
+
+/// A kind of call that captures restrict.
+#[derive(Clone, Copy, Debug)]
+pub enum Restricted {
+    /// One that the captures' modes may forbid, such as an allocation.
+    Unsafe,
+    /// Any use of a stream. Its capture must be whole, and no captured stream may synchronise with it.
+    Use(RawStream),
+    /// A use that a captured stream does not allow.
+    Question(RawStream),
+}
+
 /// Recording streams' work in a graph.
 pub trait Captures {
     /// Starts a capture: into a new graph, or `into` this one, after these nodes.
-    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[RawNode])>) -> Result<()>;
+    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[Link])>) -> Result<()>;
     /// Ends the capture that began in this stream.
     fn end_capture(&self, stream: RawStream) -> Result<RawGraph>;
     /// A `CUstreamCaptureStatus`.
@@ -215,7 +330,7 @@ pub trait Captures {
     /// Where the stream's capture stands.
     fn capture_info(&self, stream: RawStream) -> Result<CaptureInfo>;
     /// Adds to the nodes that the stream's next one will follow, or replaces them.
-    fn update_capture(&self, stream: RawStream, nodes: &[RawNode], flags: u32) -> Result<()>;
+    fn update_capture(&self, stream: RawStream, links: &[Link], flags: u32) -> Result<()>;
     /// Captures a call of a host function.
     ///
     /// # Safety
@@ -223,8 +338,13 @@ pub trait Captures {
     unsafe fn capture_host(&self, stream: RawStream, host: HostNode) -> Result<()>;
     /// Captures a node that records the event, or else one that waits for it.
     fn capture_event(&self, stream: RawStream, event: RawEvent, records: bool) -> Result<()>;
-    /// Refuses an allocation that the captures in progress forbid, if the back end can tell without making one.
-    fn admit_allocation(&self) -> Result<()>;
+    /// Captures a copy, with its sides as they were declared.
+    ///
+    /// # Safety
+    /// The stream must be capturing, and both sides must be valid whenever the graph runs.
+    unsafe fn capture_copy(&self, stream: RawStream, copy: &CopyNode) -> Result<()>;
+    /// Does to the captures in progress what such a call would, and fails as it would.
+    fn admit(&self, call: Restricted) -> Result<()>;
 }
 
 /// Building graphs, and asking about them.
@@ -272,11 +392,11 @@ pub trait Graphs {
     /// A graph's nodes: all, or only those that follow none.
     fn nodes(&self, graph: RawGraph, only_roots: bool) -> Result<Vec<RawNode>>;
     /// The nodes that this one follows directly, or with `later` those that follow it.
-    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<RawNode>>;
-    /// Each edge, as the earlier node and the later.
-    fn edges(&self, graph: RawGraph) -> Result<Vec<(RawNode, RawNode)>>;
+    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<Link>>;
+    /// A graph's edges.
+    fn edges(&self, graph: RawGraph) -> Result<Vec<Edge>>;
     /// Adds edges, or removes them.
-    fn set_edges(&self, graph: RawGraph, edges: &[(RawNode, RawNode)], present: bool) -> Result<()>;
+    fn set_edges(&self, graph: RawGraph, edges: &[Edge], present: bool) -> Result<()>;
 
     /// Creates an object with `count` references. Another thread calls `destructor` when the last has gone.
     ///
@@ -291,8 +411,13 @@ pub trait Graphs {
 
 /// Graphs that are ready to run.
 pub trait Executables {
-    /// Makes an executable copy of a graph.
-    fn instantiate(&self, graph: RawGraph, flags: u64) -> Result<RawExecutable>;
+    /// Makes an executable copy of a graph. `report` says what stood in the way.
+    fn instantiate(
+        &self,
+        graph: RawGraph,
+        flags: u64,
+        report: Option<&mut InstantiationReport>,
+    ) -> Result<RawExecutable>;
     /// The flags that it was made with.
     fn executable_flags(&self, executable: RawExecutable) -> Result<u64>;
     /// Destroys it. Its queued launches still run.

@@ -1,4 +1,4 @@
-//! The device's own allocator in stream order: pools that programs create, and the memory of graphs.
+//! The device's own allocator in stream order: pools, and the memory of graphs.
 
 use crate::{RawStream, Result};
 
@@ -70,6 +70,12 @@ impl Access {
 pub trait Pools {
     /// Creates a pool.
     fn create_pool(&self, properties: &PoolProperties) -> Result<RawPool>;
+    /// This device's default pool.
+    fn default_pool(&self) -> Result<RawPool>;
+    /// The pool that this device's streams allocate from.
+    fn current_pool(&self) -> Result<RawPool>;
+    /// Chooses that pool.
+    fn set_current_pool(&self, pool: RawPool) -> Result<()>;
     /// Destroys a pool once its allocations have been freed.
     ///
     /// # Safety
@@ -86,7 +92,7 @@ pub trait Pools {
     /// Releases unused memory, as long as the pool keeps `keep` bytes.
     fn trim_pool(&self, pool: RawPool, keep: usize) -> Result<()>;
 
-    /// Allocates in stream order. In a capture that adds a node, and only then may there be no pool.
+    /// Allocates in stream order. With no `pool`, it uses the current one. In a capture it adds a node.
     fn allocate_in(&self, stream: RawStream, bytes: usize, pool: Option<RawPool>) -> Result<usize>;
     /// Frees memory of a pool or a graph, in stream order. In a capture that adds a node.
     ///

@@ -19,6 +19,7 @@ pub const NO_KERNEL_IMAGE: u32 = 209;
 pub const PEER_ACCESS_UNSUPPORTED: u32 = 217;
 pub const INVALID_HANDLE: u32 = 400;
 pub const ILLEGAL_STATE: u32 = 401;
+pub const LOSSY_QUERY: u32 = 402;
 pub const NOT_READY: u32 = 600;
 pub const PEER_ACCESS_NOT_ENABLED: u32 = 705;
 pub const ALREADY_REGISTERED: u32 = 712;

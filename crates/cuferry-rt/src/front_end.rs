@@ -3,7 +3,7 @@
 use crate::{
     api::graph,
     pointer::{self, Memory},
-    state::{runtime, streams},
+    state::{captures, runtime, streams},
 };
 use cuferry_core::{
     calls::{NodeWork, StreamHandle},
@@ -54,7 +54,7 @@ impl cuferry_check::FrontEnd for RuntimeFrontEnd {
     }
 
     fn is_capturing(&self, stream: StreamHandle) -> bool {
-        graph::has_captured()
+        captures::has_captured()
             && streams::find(stream).is_ok_and(|it| it.device.backend().is_capturing(it.raw) == Ok(true))
     }
 

@@ -14,7 +14,10 @@ use cuferry_check::report;
 use cuferry_core::{
     Blocking, Endpoint, ErrorKind, Operation, Place, Plan, Transfer,
     calls::{Api, CopySide, Extent, Kind, Memcpy},
-    hal::{BoxCopy, MemoryKind, RawStream},
+    hal::{
+        BoxCopy, MemoryKind, RawStream,
+        graphs::{CopyNode, Declared, NodeSide},
+    },
 };
 
 /// Makes a copy: in `stream`, or for a synchronous function in the default one.
@@ -31,12 +34,18 @@ pub fn copy(call: &Invocation, copy: Memcpy, stream: Option<usize>, rules: impl 
         }
         rules()?;
         check_is_a_kind(copy.kind)?;
+        if is_async && stream.device.is_in_own_capture(stream.raw) {
+            let node = for_graph(&stream.device, &copy).map_err(|error| stream.refusal(error))?;
+            // SAFETY: the stream is capturing, and the program vouches for both sides.
+            return Ok(stream
+                .submit(Operation::Brief, || unsafe { stream.device.services.capture_copy(stream.raw, &node) })?);
+        }
         if let Some(transfer) = small_and_plain(&stream.device, &copy) {
             let operation = if is_async { Operation::Brief } else { Operation::Exclusive };
             return stream.submit(operation, || run_small(&stream.device, &transfer, stream.raw, is_async));
         }
-        let target = Operand::locate(&stream.device, copy.target, extent, "target")?;
-        let source = Operand::locate(&stream.device, copy.source, extent, "source")?;
+        let locate = |side, what| Operand::locate(&stream.device, side, extent, what).map_err(|it| stream.refusal(it));
+        let (target, source) = (locate(copy.target, "target")?, locate(copy.source, "source")?);
         check_kind(copy.kind, &target, &source)?;
         if !is_async {
             target.wait_for_peer(&stream.device, stream.raw)?;
@@ -48,7 +57,7 @@ pub fn copy(call: &Invocation, copy: Memcpy, stream: Option<usize>, rules: impl 
 }
 
 /// Checks a copy that is not empty, for a graph to make.
-pub fn for_graph(device: &Device, copy: &Memcpy) -> Result<BoxCopy> {
+pub fn for_graph(device: &Device, copy: &Memcpy) -> Result<CopyNode> {
     check_is_a_kind(copy.kind)?;
     let extent = copy.extent.size();
     let target = Operand::locate(device, copy.target, extent, "target")?;
@@ -56,7 +65,38 @@ pub fn for_graph(device: &Device, copy: &Memcpy) -> Result<BoxCopy> {
     check_kind(copy.kind, &target, &source)?;
     unwritten::check_read(source.at.rows.each_row())?;
     unwritten::note_write(target.at.rows.each_row());
-    Ok(BoxCopy { target: target.at.for_driver(), source: source.at.for_driver(), extent })
+    let found = CopyNode::from(BoxCopy { target: target.at.for_driver(), source: source.at.for_driver(), extent });
+    let says = |on_device: [Kind; 2]| (copy.kind != Kind::Default).then(|| on_device.contains(&copy.kind));
+    let declare = |found, given, says_device| declared(found, given, says_device, extent, device);
+    Ok(CopyNode {
+        target: declare(found.target, copy.target, says([Kind::HostToDevice, Kind::DeviceToDevice])),
+        source: declare(found.source, copy.source, says([Kind::DeviceToHost, Kind::DeviceToDevice])),
+        extent,
+    })
+}
+
+/// A side as the program gave it, since it can read that back, and the kind decides what an update may change.
+fn declared(
+    found: NodeSide,
+    given: CopySide,
+    says_device: Option<bool>,
+    [width, height, _]: [usize; 3],
+    device: &Device,
+) -> NodeSide {
+    let (CopySide::Rows(rows), Declared::Host(first) | Declared::Device(first)) = (given, found.memory) else {
+        return found;
+    };
+    let memory = match says_device {
+        None => Declared::Unified,
+        Some(true) => Declared::Device,
+        Some(false) => Declared::Host,
+    };
+    let (origin @ [x, y, _], pitch, rows_per_slice) = (rows.position, rows.pitch, rows.ysize);
+    // A copy may give steps that it does not use, and that the driver would refuse.
+    match (x + width..=device.engine.properties().max_pitch).contains(&pitch) && y + height <= rows_per_slice {
+        true => NodeSide { memory: memory(rows.address), origin, pitch, rows_per_slice },
+        false => NodeSide { memory: memory(first), ..found },
+    }
 }
 
 /// The fast path: a copy between our device memory and memory that we never allocated, small enough to go to the driver

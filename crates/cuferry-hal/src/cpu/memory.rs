@@ -125,8 +125,10 @@ impl Device {
         let side = |space, address| BoxSide::Linear { space, address, pitch: piece.bytes, rows_per_slice: 1 };
         let (target, source) = (side(spaces[0], piece.target), side(spaces[1], piece.source));
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.capture(stream, Node::Copy(BoxCopy { target, source, extent: [piece.bytes, 1, 1] }), &[]) }?
-            .is_some())
+        Ok(unsafe {
+            self.capture(stream, Node::Copy(BoxCopy { target, source, extent: [piece.bytes, 1, 1] }.into()), &[])
+        }?
+        .is_some())
     }
 
     fn flat_transfer(&self, piece: Piece, target: Space, source: Space) -> Outcome<BoxTransfer> {
@@ -255,7 +257,7 @@ impl Memory for Device {
     unsafe fn copy_box(&self, copy: &BoxCopy, stream: RawStream) -> Result<()> {
         self.call("copy_box", || {
             // SAFETY: the caller's promise.
-            if unsafe { self.capture(stream, Node::Copy(*copy), &[]) }?.is_some() {
+            if unsafe { self.capture(stream, Node::Copy((*copy).into()), &[]) }?.is_some() {
                 return Ok(());
             }
             let transfer = self.box_transfer(copy)?;

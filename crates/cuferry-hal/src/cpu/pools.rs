@@ -5,7 +5,7 @@ use super::{
 };
 use crate::{
     Code, MemoryKind, RawStream, Result,
-    graphs::{AllocationNode, Node},
+    graphs::{AllocationNode, Captures, Node, Restricted},
     pools::{Access, Location, PoolProperties, Pools, RawPool},
 };
 use std::{collections::HashMap, sync::Arc};
@@ -18,6 +18,7 @@ const RESERVED_PEAK: i32 = 6;
 const USED: i32 = 7;
 const USED_PEAK: i32 = 8;
 const READ_ONLY: u32 = 1;
+const WINDOWS_HANDLES: u32 = 2 | 4;
 
 /// A machine's pools. A destroyed one stays until it has no memory.
 #[derive(Default)]
@@ -27,6 +28,9 @@ pub(super) struct PoolTable(HashMap<RawPool, Pool>);
 struct Pool {
     ordinal: usize,
     max_bytes: usize,
+    is_default: bool,
+    /// Whether the program has made it its device's current pool.
+    is_chosen: bool,
     is_destroyed: bool,
     live: HashMap<usize, Arc<Block>>,
     /// Each with the point of its free.
@@ -39,6 +43,27 @@ struct Pool {
     forbidden: [bool; 3],
     /// What each other device may do.
     access: HashMap<usize, u32>,
+}
+
+impl PoolTable {
+    fn find(&self, ordinal: usize, is_it: impl Fn(&Pool) -> bool) -> Option<RawPool> {
+        self.0.iter().find(|(_, pool)| pool.ordinal == ordinal && is_it(pool)).map(|(&handle, _)| handle)
+    }
+
+    fn insert(&mut self, pool: Pool) -> RawPool {
+        let handle = RawPool(new_handle());
+        self.0.insert(handle, pool);
+        handle
+    }
+
+    fn default_of(&mut self, ordinal: usize) -> RawPool {
+        self.find(ordinal, |pool| pool.is_default)
+            .unwrap_or_else(|| self.insert(Pool { ordinal, is_default: true, ..Pool::default() }))
+    }
+
+    fn current_of(&mut self, ordinal: usize) -> RawPool {
+        self.find(ordinal, |pool| pool.is_chosen).unwrap_or_else(|| self.default_of(ordinal))
+    }
 }
 
 impl Pool {
@@ -100,6 +125,12 @@ impl Device {
         Ok(waited)
     }
 
+    /// Whether an address is in a live allocation of a pool.
+    pub fn is_pooled(&self, address: usize) -> bool {
+        let has = |base| self.shared.pools.lock().0.values().any(|pool| pool.live.contains_key(&base));
+        self.shared.space.block_at(address).is_some_and(|block| has(block.base))
+    }
+
     /// Frees a pool's memory in a stream's order, or else after waiting for the device. False if it is other memory.
     pub fn free_pooled(&self, address: usize, stream: Option<RawStream>) -> Outcome<bool> {
         let mut pools = self.shared.pools.lock();
@@ -139,31 +170,62 @@ impl Served {
 
 impl Pools for Served {
     fn create_pool(&self, properties: &PoolProperties) -> Result<RawPool> {
+        self.admit(Restricted::Unsafe)?;
         self.device.call("create_pool", || {
             let ordinal = self.device.ordinal_of(properties.location)?;
             if properties.allocation_type != PoolProperties::PINNED {
                 return Err(Refusal::invalid("on the CPU device, a pool's type must be cudaMemAllocationTypePinned"));
+            } else if properties.handle_types & WINDOWS_HANDLES != 0
+                || properties.usage_and_reserved[0] >> 16 != 0
+                || properties.usage_and_reserved[1..] != [0; 6]
+            {
+                return Err(Refusal::invalid(
+                    "a pool's reserved bytes must be zero, and its handles not those of Windows",
+                ));
             } else if properties.handle_types != 0 {
                 return Err(Refusal::new(
                     Code::NOT_SUPPORTED,
                     "the CPU device cannot share a pool with other processes",
                 ));
             }
-            let (handle, pool) =
-                (RawPool(new_handle()), Pool { ordinal, max_bytes: properties.max_bytes, ..Pool::default() });
-            self.device.shared.pools.lock().0.insert(handle, pool);
-            Ok(handle)
+            let pool = Pool { ordinal, max_bytes: properties.max_bytes, ..Pool::default() };
+            Ok(self.device.shared.pools.lock().insert(pool))
         })
     }
 
+    fn default_pool(&self) -> Result<RawPool> {
+        self.device.call("default_pool", || Ok(self.device.shared.pools.lock().default_of(self.device.ordinal)))
+    }
+
+    fn current_pool(&self) -> Result<RawPool> {
+        self.device.call("current_pool", || Ok(self.device.shared.pools.lock().current_of(self.device.ordinal)))
+    }
+
+    fn set_current_pool(&self, pool: RawPool) -> Result<()> {
+        let ordinal = self.device.ordinal;
+        self.with_pool("set_current_pool", pool, |pool| match pool.ordinal == ordinal {
+            true => Ok(()),
+            false => Err(Refusal::invalid(format!("the pool's memory is not on device {ordinal}"))),
+        })?;
+        for (&handle, other) in self.device.shared.pools.lock().0.iter_mut().filter(|it| it.1.ordinal == ordinal) {
+            other.is_chosen = handle == pool;
+        }
+        Ok(())
+    }
+
     unsafe fn destroy_pool(&self, pool: RawPool) -> Result<()> {
+        self.admit(Restricted::Unsafe)?;
         self.device.release_pools(self.with_pool("destroy_pool", pool, |pool| {
-            pool.is_destroyed = true;
+            if pool.is_default {
+                return Err(Refusal::invalid("a default pool cannot be destroyed"));
+            }
+            (pool.is_destroyed, pool.is_chosen) = (true, false);
             Ok(())
         }))
     }
 
     fn pool_attribute(&self, pool: RawPool, attribute: i32) -> Result<u64> {
+        self.admit(Restricted::Unsafe)?;
         self.with_pool("pool_attribute", pool, |pool| {
             Ok(match attribute {
                 1..=3 => usize::from(!pool.forbidden[attribute as usize - 1]),
@@ -178,6 +240,7 @@ impl Pools for Served {
     }
 
     fn set_pool_attribute(&self, pool: RawPool, attribute: i32, value: u64) -> Result<()> {
+        self.admit(Restricted::Unsafe)?;
         self.with_pool("set_pool_attribute", pool, |pool| {
             match (attribute, value) {
                 (1..=3, _) => pool.forbidden[attribute as usize - 1] = value == 0,
@@ -199,10 +262,21 @@ impl Pools for Served {
 
     fn set_pool_access(&self, pool: RawPool, access: &[Access]) -> Result<()> {
         self.with_pool("set_pool_access", pool, |pool| {
-            let check = |&Access { location, flags }: &Access| match (self.device.ordinal_of(location)?, flags) {
-                (ordinal, Access::READ_WRITE) => Ok((ordinal, flags)),
-                (ordinal, 0 | READ_ONLY) if ordinal != pool.ordinal => Ok((ordinal, flags)),
-                (ordinal, _) => Err(Refusal::invalid(format!("device {ordinal} cannot have the access flags {flags}"))),
+            let check = |&Access { location, flags }: &Access| {
+                let ordinal = location.ordinal().filter(|&ordinal| ordinal < self.devices.len());
+                match (ordinal, flags) {
+                    _ if location.kind != Location::DEVICE || flags == READ_ONLY => Err(Refusal::new(
+                        Code::NOT_SUPPORTED,
+                        "a pool opens only to devices, and never for reading alone",
+                    )),
+                    (Some(ordinal), 0) if ordinal != pool.ordinal => Ok((ordinal, flags)),
+                    (Some(ordinal), Access::READ_WRITE) => Ok((ordinal, flags)),
+                    (Some(_), 1..) => Err(Refusal::invalid(format!("{flags} is no cudaMemAccessFlags"))),
+                    _ => Err(Refusal::new(
+                        Code::INVALID_DEVICE,
+                        format!("device {} cannot be given that access", location.id),
+                    )),
+                }
             };
             let checked = access.iter().map(check).collect::<Outcome<Vec<_>>>()?;
             pool.access.extend(checked);
@@ -211,6 +285,7 @@ impl Pools for Served {
     }
 
     fn trim_pool(&self, pool: RawPool, keep: usize) -> Result<()> {
+        self.admit(Restricted::Unsafe)?;
         self.with_pool("trim_pool", pool, |pool| {
             pool.release(&self.device, keep, true);
             Ok(())
@@ -218,17 +293,18 @@ impl Pools for Served {
     }
 
     fn allocate_in(&self, stream: RawStream, bytes: usize, pool: Option<RawPool>) -> Result<usize> {
-        let device = &*self.device;
-        let ordinal =
-            pool.map_or(Ok(device.ordinal), |pool| self.with_pool("allocate_in", pool, |it| Ok(it.ordinal)))?;
+        let (device, pool) = (&*self.device, pool.map_or_else(|| self.current_pool(), Ok)?);
+        let ordinal = self.with_pool("allocate_in", pool, |it| Ok(it.ordinal))?;
         let location = Location { kind: Location::DEVICE, id: ordinal as i32 };
         let properties = PoolProperties { allocation_type: PoolProperties::PINNED, location, ..Default::default() };
         let node = Node::Allocate(AllocationNode { pool: properties, bytes, ..Default::default() });
         // SAFETY: the node points to nothing.
-        match (device.call("allocate_in", || unsafe { device.capture(stream, node, &[]) })?, pool) {
-            (Some(Node::Allocate(made)), _) => Ok(made.address),
-            (_, pool) => self.with_pool("allocate_in", pool.unwrap_or_default(), |pool| {
-                pool.allocate(device, device.shared.scheduler.resolve(device.ordinal, stream)?.id, bytes)
+        match device.call("allocate_in", || unsafe { device.capture(stream, node, &[]) })? {
+            Some(Node::Allocate(made)) => Ok(made.address),
+            _ => self.admit(Restricted::Unsafe).and_then(|()| {
+                self.with_pool("allocate_in", pool, |pool| {
+                    pool.allocate(device, device.shared.scheduler.resolve(device.ordinal, stream)?.id, bytes)
+                })
             }),
         }
     }
@@ -240,7 +316,7 @@ impl Pools for Served {
             if unsafe { device.capture(stream, Node::Free(address), &[]) }?.is_some() {
                 return Ok(());
             }
-            device.outside_captures(Unrecordable::Work(stream))?;
+            device.outside_captures(Unrecordable::Stream(stream))?;
             match device.free_pooled(address, Some(stream))? || device.free_graph_memory(address, Some(stream))? {
                 true => Ok(()),
                 false => Err(Refusal::invalid(format!("{address:#x} is no live allocation of a pool or a graph"))),

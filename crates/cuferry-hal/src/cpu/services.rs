@@ -3,7 +3,7 @@
 use super::{Machine, Outcome, Refusal, arrays::mipmap_levels, device::Device, limits::Limits, new_handle};
 use crate::{
     ArrayShape, Arrays, Backend, Code, Error, Memory, MemoryKind, RawContext, RawEvent, RawStream, Result, Streams,
-    graphs::AttributeValue,
+    graphs::{AttributeValue, Captures, Restricted},
     services::{
         CONTEXT_SYNC_MEMOPS, Identity, Inventory, Mipmap, Residence, Resource, Sampler, Services, SharedHandle, View,
     },
@@ -19,8 +19,12 @@ const PEER_ACCESS_UNSUPPORTED: Code = Code(217);
 const PEER_ACCESS_ALREADY_ENABLED: Code = Code(704);
 const PEER_ACCESS_NOT_ENABLED: Code = Code(705);
 /// The `CUlaunchAttributeID`s that a stream can have.
-const STREAM_ATTRIBUTES: [u32; 5] = [1, SYNCHRONIZATION_POLICY, 8, 9, 10];
+const STREAM_ATTRIBUTES: [u32; 5] = [WINDOW, SYNCHRONIZATION_POLICY, 8, DOMAIN_MAP, DOMAIN];
+const WINDOW: u32 = 1;
 const SYNCHRONIZATION_POLICY: u32 = 3;
+const DOMAIN_MAP: u32 = 9;
+const DOMAIN: u32 = 10;
+const LARGEST_WINDOW: i32 = 128 << 20;
 const HOST: i32 = -1;
 const NOWHERE: i32 = -2;
 
@@ -50,7 +54,7 @@ const ATTRIBUTES: &[(i32, &[i32])] = &[
     (2_619_000, &[36]),
     (30 << 20, &[108]),
     (50 << 20, &[38]),
-    (128 << 20, &[109]),
+    (LARGEST_WINDOW, &[109]),
     (1 << 28, &[69]),
 ];
 
@@ -157,17 +161,39 @@ impl Served {
     }
 
     fn attribute_key(&self, stream: RawStream, attribute: u32) -> Result<(u64, u32)> {
+        self.admit(Restricted::Use(stream))?;
         match STREAM_ATTRIBUTES.contains(&attribute) {
-            true => Ok((self.stream_id(stream)?, attribute)),
+            true => Ok((self.number_of(stream)?, attribute)),
             false => {
                 Err(Refusal::invalid(format!("a stream has no attribute {attribute}")).in_call("stream_attribute"))
             }
         }
     }
 
+    fn number_of(&self, stream: RawStream) -> Result<u64> {
+        self.device
+            .call("stream_id", || Ok(self.device.shared.scheduler.resolve(self.device.ordinal, stream)?.id as u64))
+    }
+
     fn no_shared_events<T>(&self) -> Result<T> {
         let detail = "the CPU device shares memory between processes, but not events: synchronise, then signal by pipe";
         Err(Error::explained(Code::NOT_SUPPORTED, "export_event", detail))
+    }
+}
+
+/// Whether a stream's attribute can have this value.
+fn is_in_range(attribute: u32, &[first, bytes, ratio, on_miss, ..]: &AttributeValue) -> bool {
+    const PERSISTING: u32 = 2;
+    const DOMAINS: u8 = 4;
+    match attribute {
+        WINDOW => {
+            let is_a_share = (0.0..=1.0).contains(&f32::from_bits(ratio as u32));
+            bytes <= LARGEST_WINDOW as u64 && is_a_share && on_miss as u32 != PERSISTING
+        }
+        SYNCHRONIZATION_POLICY => (1..=4).contains(&(first as u32)),
+        DOMAIN_MAP => first.to_le_bytes()[..2].iter().all(|&domain| domain < DOMAINS),
+        DOMAIN => first as u32 <= 1,
+        _ => true,
     }
 }
 
@@ -228,6 +254,7 @@ impl Services for Served {
     }
 
     unsafe fn register(&self, address: usize, bytes: usize, _flags: u32) -> Result<()> {
+        self.admit(Restricted::Unsafe)?;
         // SAFETY: the caller keeps the memory mapped.
         unsafe { self.device.register(address, bytes) }
     }
@@ -277,11 +304,16 @@ impl Services for Served {
     }
 
     fn attach(&self, address: usize, _flags: u32, stream: RawStream) -> Result<()> {
+        self.admit(Restricted::Question(stream))?;
+        self.admit(Restricted::Unsafe)?;
         self.device.prefetch(address, 1, true, stream)
     }
 
     fn export_memory(&self, address: usize) -> Result<SharedHandle> {
-        self.device.call("export_memory", || self.device.export(address))
+        self.device.call("export_memory", || match self.device.is_pooled(address) {
+            true => Err(Refusal::invalid("memory from a pool cannot be shared: use cudaMalloc")),
+            false => self.device.export(address),
+        })
     }
 
     fn import_memory(&self, handle: &SharedHandle) -> Result<usize> {
@@ -310,26 +342,36 @@ impl Services for Served {
     }
 
     fn stream_id(&self, stream: RawStream) -> Result<u64> {
-        self.device
-            .call("stream_id", || Ok(self.device.shared.scheduler.resolve(self.device.ordinal, stream)?.id as u64))
+        self.admit(Restricted::Question(stream)).and(self.number_of(stream))
     }
 
     fn stream_attribute(&self, stream: RawStream, attribute: u32) -> Result<AttributeValue> {
-        // The automatic policy is number 1.
-        let (key, unset) = (self.attribute_key(stream, attribute)?, u64::from(attribute == SYNCHRONIZATION_POLICY));
+        // As on a GPU: no policy, and a domain of its own for remote work.
+        let unset = match attribute {
+            SYNCHRONIZATION_POLICY => u32::MAX.into(),
+            DOMAIN_MAP => 0x100,
+            _ => 0,
+        };
+        let key = self.attribute_key(stream, attribute)?;
         Ok(self.state.lock().stream_attributes.get(&key).copied().unwrap_or([unset, 0, 0, 0, 0, 0, 0, 0]))
     }
 
     fn set_stream_attribute(&self, stream: RawStream, attribute: u32, value: &AttributeValue) -> Result<()> {
         let key = self.attribute_key(stream, attribute)?;
+        if !is_in_range(attribute, value) {
+            let why = format!("the value is out of range for a stream's attribute {attribute}");
+            return Err(Refusal::invalid(why).in_call("set_stream_attribute"));
+        }
         self.state.lock().stream_attributes.insert(key, *value);
         Ok(())
     }
 
     fn copy_stream_attributes(&self, target: RawStream, source: RawStream) -> Result<()> {
-        STREAM_ATTRIBUTES
-            .into_iter()
-            .try_for_each(|it| self.set_stream_attribute(target, it, &self.stream_attribute(source, it)?))
+        STREAM_ATTRIBUTES.into_iter().try_for_each(|attribute| {
+            let (key, value) = (self.attribute_key(target, attribute)?, self.stream_attribute(source, attribute)?);
+            self.state.lock().stream_attributes.insert(key, value);
+            Ok(())
+        })
     }
 
     fn reset_persisting_cache(&self) -> Result<()> {

@@ -52,7 +52,10 @@ impl Streams for Device {
     }
 
     unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
-        self.release("destroy_event", || self.shared.scheduler.destroy_event(event.as_raw()))
+        self.release("destroy_event", || {
+            self.forget_event(event);
+            self.shared.scheduler.destroy_event(event.as_raw())
+        })
     }
 
     fn record(&self, event: RawEvent, stream: RawStream) -> Result<()> {
@@ -84,7 +87,10 @@ impl Streams for Device {
     }
 
     fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<(Duration, bool)> {
-        let [start, end] = self.call("elapsed", || self.shared.scheduler.times([start.as_raw(), end.as_raw()]))?;
+        let [start, end] = self.call("elapsed", || {
+            self.check_uncaptured(start).and(self.check_uncaptured(end))?;
+            self.shared.scheduler.times([start.as_raw(), end.as_raw()])
+        })?;
         Ok((start.max(end) - start.min(end), end < start))
     }
 

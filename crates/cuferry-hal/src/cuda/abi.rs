@@ -22,6 +22,7 @@ pub mod memory_type {
     pub const HOST: u32 = 1;
     pub const DEVICE: u32 = 2;
     pub const ARRAY: u32 = 3;
+    pub const UNIFIED: u32 = 4;
 }
 
 /// `CUpointer_attribute`.

@@ -7,8 +7,8 @@ use super::{
 use crate::{
     RawContext, RawEvent, RawStream,
     graphs::{
-        AllocationNode, AttributeValue, ConditionalNode, FillNode, HostNode, RawExecutable, RawGraph, RawNode,
-        RawUserObject, UpdateReport,
+        AllocationNode, AttributeValue, ConditionalNode, EdgeData, FillNode, HostNode, InstantiationReport,
+        RawExecutable, RawGraph, RawNode, RawUserObject, UpdateReport,
     },
     pools::{Access, Location, PoolProperties, RawPool},
 };
@@ -39,21 +39,42 @@ pub(super) struct ConditionalParameters {
     pub rest: [u64; 26],
 }
 
+/// `CUgraphNodeParams`, for an empty node or a child graph.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct ChildParameters {
+    pub kind: u32,
+    pub reserved: [u32; 3],
+    pub graph: RawGraph,
+    pub rest: [u64; 29],
+}
+
+/// `CUDA_GRAPH_INSTANTIATE_PARAMS`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Instantiation {
+    pub flags: u64,
+    pub upload_stream: usize,
+    pub report: InstantiationReport,
+}
+
 const _: () = assert!(size_of::<KernelParameters>() == 72 && size_of::<UpdateReport>() == 24);
-const _: () = assert!(size_of::<ConditionalParameters>() == 256);
+const _: () = assert!(size_of::<ConditionalParameters>() == 256 && size_of::<ChildParameters>() == 256);
 
 type HostFunction = Option<unsafe extern "C" fn(usize)>;
 
-// Where CUDA 12.3 added a version with data for edges, this is the one before it, which drivers keep.
+// Where CUDA 12.3 added a version with data for edges, the one before it is here too, for older drivers.
 function_table! {
     GraphApi;
     required {}
     optional {
         cuStreamBeginCapture_v2(RawStream, u32);
-        cuStreamBeginCaptureToGraph(RawStream, RawGraph, *const RawNode, usize, usize, u32);
+        cuStreamBeginCaptureToGraph(RawStream, RawGraph, *const RawNode, *const EdgeData, usize, u32);
         cuStreamEndCapture(RawStream, *mut RawGraph);
         cuStreamGetCaptureInfo_v2(RawStream, *mut u32, *mut u64, *mut RawGraph, *mut usize, *mut usize);
         cuStreamUpdateCaptureDependencies(RawStream, *const RawNode, usize, u32);
+        cuStreamGetCaptureInfo_v3(RawStream, *mut u32, *mut u64, *mut RawGraph, *mut usize, *mut usize, *mut usize);
+        cuStreamUpdateCaptureDependencies_v2(RawStream, *const RawNode, *const EdgeData, usize, u32);
         cuLaunchHostFunc(RawStream, HostFunction, usize);
         cuEventRecordWithFlags(RawEvent, RawStream, u32);
 
@@ -70,6 +91,11 @@ function_table! {
         cuGraphNodeGetDependentNodes(RawNode, *mut RawNode, *mut usize);
         cuGraphAddDependencies(RawGraph, *const RawNode, *const RawNode, usize);
         cuGraphRemoveDependencies(RawGraph, *const RawNode, *const RawNode, usize);
+        cuGraphGetEdges_v2(RawGraph, *mut RawNode, *mut RawNode, *mut EdgeData, *mut usize);
+        cuGraphNodeGetDependencies_v2(RawNode, *mut RawNode, *mut EdgeData, *mut usize);
+        cuGraphNodeGetDependentNodes_v2(RawNode, *mut RawNode, *mut EdgeData, *mut usize);
+        cuGraphAddDependencies_v2(RawGraph, *const RawNode, *const RawNode, *const EdgeData, usize);
+        cuGraphRemoveDependencies_v2(RawGraph, *const RawNode, *const RawNode, *const EdgeData, usize);
 
         cuGraphAddKernelNode_v2(*mut RawNode, RawGraph, *const RawNode, usize, *const KernelParameters);
         cuGraphAddMemcpyNode(*mut RawNode, RawGraph, *const RawNode, usize, *const Copy3d, RawContext);
@@ -102,6 +128,7 @@ function_table! {
         cuGraphHostNodeSetParams(RawNode, *const HostNode);
         cuGraphEventWaitNodeSetEvent(RawNode, RawEvent);
         cuGraphEventRecordNodeSetEvent(RawNode, RawEvent);
+        cuGraphNodeSetParams(RawNode, *const ChildParameters);
         cuGraphKernelNodeSetAttribute(RawNode, u32, *const AttributeValue);
         cuGraphKernelNodeCopyAttributes(RawNode, RawNode);
 
@@ -112,7 +139,9 @@ function_table! {
         cuGraphExecChildGraphNodeSetParams(RawExecutable, RawNode, RawGraph);
         cuGraphExecEventWaitNodeSetEvent(RawExecutable, RawNode, RawEvent);
         cuGraphExecEventRecordNodeSetEvent(RawExecutable, RawNode, RawEvent);
+        cuGraphExecNodeSetParams(RawExecutable, RawNode, *const ChildParameters);
 
+        cuGraphInstantiateWithParams(*mut RawExecutable, RawGraph, *mut Instantiation);
         cuGraphInstantiateWithFlags(*mut RawExecutable, RawGraph, u64);
         cuGraphExecGetFlags(RawExecutable, *mut u64);
         cuGraphExecDestroy(RawExecutable);
@@ -129,6 +158,9 @@ function_table! {
         cuGraphReleaseUserObject(RawGraph, RawUserObject, u32);
 
         cuMemPoolCreate(*mut RawPool, *const PoolProperties);
+        cuDeviceGetDefaultMemPool(*mut RawPool, i32);
+        cuDeviceGetMemPool(*mut RawPool, i32);
+        cuDeviceSetMemPool(i32, RawPool);
         cuMemPoolDestroy(RawPool);
         cuMemPoolGetAttribute(RawPool, i32, *mut u64);
         cuMemPoolSetAttribute(RawPool, i32, *const u64);
@@ -146,6 +178,7 @@ function_table! {
         cuMipmappedArrayGetLevel(*mut usize, usize, u32);
         cuMipmappedArrayDestroy(usize);
 
+        cuStreamGetPriority(RawStream, *mut i32);
         cuStreamGetId(RawStream, *mut u64);
         cuStreamGetAttribute(RawStream, u32, *mut AttributeValue);
         cuStreamSetAttribute(RawStream, u32, *const AttributeValue);

@@ -4,15 +4,15 @@ use super::{
     abi::{Copy3d, Copy3dSide, memory_type},
     api::output,
     context::call_in,
-    graph_api::{ConditionalParameters, KernelParameters, try_call},
-    memory::describe_side,
+    graph_api::{ChildParameters, ConditionalParameters, Instantiation, KernelParameters, try_call},
     services::Served,
 };
 use crate::{
-    BoxCopy, BoxSide, Code, Error, LaunchShape, RawArray, RawEvent, RawFunction, RawStream, Result, Space,
+    Code, Error, LaunchShape, RawArray, RawEvent, RawFunction, RawStream, Result, Streams,
     graphs::{
-        AttributeValue, CaptureInfo, Captures, Executables, Graphs, HostNode, KernelNode, Node, RawExecutable,
-        RawGraph, RawNode, RawUserObject, UpdateReport,
+        AttributeValue, CaptureInfo, Captures, CopyNode, Declared, Edge, EdgeData, Executables, Graphs, HostNode,
+        InstantiationReport, KernelNode, Link, Node, NodeSide, RawExecutable, RawGraph, RawNode, RawUserObject,
+        Restricted, UpdateReport,
     },
 };
 use std::{ffi::CStr, ptr};
@@ -20,14 +20,28 @@ use std::{ffi::CStr, ptr};
 /// `CU_EVENT_RECORD_EXTERNAL` and `CU_EVENT_WAIT_EXTERNAL`.
 const EXTERNAL: u32 = 1;
 
+impl Served {
+    /// Whether the driver is one for CUDA 12.3 or later.
+    fn has_edge_data(&self) -> bool {
+        self.graph_api.cuGraphGetEdges_v2.is_some()
+    }
+
+    /// Whether edges with this data go to the calls of CUDA 12.3, which fail if the driver lacks them.
+    fn needs_edge_data(&self, data: &[EdgeData]) -> bool {
+        self.has_edge_data() || !data.iter().all(EdgeData::is_ordinary)
+    }
+}
+
 impl Captures for Served {
-    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[RawNode])>) -> Result<()> {
+    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[Link])>) -> Result<()> {
         // SAFETY: the handles are alive, and the list has the stated length.
         unsafe {
             match into {
                 None => try_call!(self, cuStreamBeginCapture_v2(stream, mode)),
                 Some((graph, after)) => {
-                    try_call!(self, cuStreamBeginCaptureToGraph(stream, graph, first(after), 0, after.len(), mode))
+                    let (nodes, data): (Vec<_>, Vec<_>) = after.iter().copied().unzip();
+                    let (nodes, data) = (first(&nodes), first(&data));
+                    try_call!(self, cuStreamBeginCaptureToGraph(stream, graph, nodes, data, after.len(), mode))
                 }
             }
         }
@@ -45,15 +59,29 @@ impl Captures for Served {
 
     fn capture_info(&self, stream: RawStream) -> Result<CaptureInfo> {
         let mut info = CaptureInfo::default();
-        let CaptureInfo { status, id, graph, last_nodes, count } = &mut info;
-        // SAFETY: the handle is alive, and the call only writes its outputs.
-        unsafe { try_call!(self, cuStreamGetCaptureInfo_v2(stream, status, id, graph, last_nodes, count)) }?;
+        let CaptureInfo { status, id, graph, last_nodes: nodes, last_data: data, count } = &mut info;
+        // SAFETY: the handle is alive, and the calls only write their outputs.
+        unsafe {
+            match self.has_edge_data() {
+                true => try_call!(self, cuStreamGetCaptureInfo_v3(stream, status, id, graph, nodes, data, count)),
+                false => try_call!(self, cuStreamGetCaptureInfo_v2(stream, status, id, graph, nodes, count)),
+            }
+        }?;
         Ok(info)
     }
 
-    fn update_capture(&self, stream: RawStream, nodes: &[RawNode], flags: u32) -> Result<()> {
-        // SAFETY: the handles are alive, and the list has the stated length.
-        unsafe { try_call!(self, cuStreamUpdateCaptureDependencies(stream, first(nodes), nodes.len(), flags)) }
+    fn update_capture(&self, stream: RawStream, links: &[Link], flags: u32) -> Result<()> {
+        let (nodes, data): (Vec<_>, Vec<_>) = links.iter().copied().unzip();
+        let (nodes, count) = (first(&nodes), links.len());
+        // SAFETY: the handles are alive, and the lists have the stated length.
+        unsafe {
+            match self.needs_edge_data(&data) {
+                true => {
+                    try_call!(self, cuStreamUpdateCaptureDependencies_v2(stream, nodes, first(&data), count, flags))
+                }
+                false => try_call!(self, cuStreamUpdateCaptureDependencies(stream, nodes, count, flags)),
+            }
+        }
     }
 
     unsafe fn capture_host(&self, stream: RawStream, host: HostNode) -> Result<()> {
@@ -71,9 +99,25 @@ impl Captures for Served {
         }
     }
 
-    // The driver has no call that only asks.
-    fn admit_allocation(&self) -> Result<()> {
-        Ok(())
+    unsafe fn capture_copy(&self, stream: RawStream, node: &CopyNode) -> Result<()> {
+        // SAFETY: the caller vouches for both sides.
+        unsafe { call_in!(self.context, cuMemcpy3DAsync_v2(&copy(node), stream)) }
+    }
+
+    // The driver has no call that only asks, so this makes a harmless one of the same kind.
+    fn admit(&self, call: Restricted) -> Result<()> {
+        // SAFETY: the handles are alive, the calls only write their outputs, and nobody else has the event.
+        unsafe {
+            match call {
+                Restricted::Use(stream) => try_call!(self, cuStreamGetPriority(stream, &mut 0)),
+                Restricted::Question(stream) => call_in!(self.context, cuStreamGetFlags(stream, &mut 0)),
+                Restricted::Unsafe => {
+                    let event = self.context.create_event(false, false)?;
+                    let asked = self.context.event_done(event);
+                    asked.and(self.context.destroy_event(event))
+                }
+            }
+        }
     }
 }
 
@@ -151,7 +195,7 @@ impl Graphs for Served {
                 }
                 1 => {
                     let Copy3d { source, target, extent } = ask!(cuGraphMemcpyNodeGetParams);
-                    Node::Copy(BoxCopy { target: side(&target, extent), source: side(&source, extent), extent })
+                    Node::Copy(CopyNode { target: side(&target), source: side(&source), extent })
                 }
                 2 => Node::Fill(ask!(cuGraphMemsetNodeGetParams)),
                 3 => Node::Host(ask!(cuGraphHostNodeGetParams)),
@@ -177,6 +221,8 @@ impl Graphs for Served {
                 (None, Node::Host(it)) => try_call!(self, cuGraphHostNodeSetParams(node, it)),
                 (None, Node::Wait(it)) => try_call!(self, cuGraphEventWaitNodeSetEvent(node, *it)),
                 (None, Node::Record(it)) => try_call!(self, cuGraphEventRecordNodeSetEvent(node, *it)),
+                (None, Node::Child(_) | Node::Empty) => try_call!(self, cuGraphNodeSetParams(node, &child(work))),
+                (Some(of), Node::Empty) => try_call!(self, cuGraphExecNodeSetParams(of, node, &child(work))),
                 (Some(of), Node::Kernel(it)) => {
                     try_call!(self, cuGraphExecKernelNodeSetParams_v2(of, node, &kernel(it)))
                 }
@@ -215,7 +261,7 @@ impl Graphs for Served {
 
     fn nodes(&self, graph: RawGraph, only_roots: bool) -> Result<Vec<RawNode>> {
         // SAFETY: the handle is alive, and the list is null or has the stated room.
-        let [nodes] = lists(|[nodes], count| unsafe {
+        let ([nodes], _) = lists(|[nodes], _, count| unsafe {
             match only_roots {
                 true => try_call!(self, cuGraphGetRootNodes(graph, nodes, count)),
                 false => try_call!(self, cuGraphGetNodes(graph, nodes, count)),
@@ -224,31 +270,40 @@ impl Graphs for Served {
         Ok(nodes)
     }
 
-    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<RawNode>> {
-        // SAFETY: the handle is alive, and the list is null or has the stated room.
-        let [nodes] = lists(|[nodes], count| unsafe {
-            match later {
-                true => try_call!(self, cuGraphNodeGetDependentNodes(node, nodes, count)),
-                false => try_call!(self, cuGraphNodeGetDependencies(node, nodes, count)),
+    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<Link>> {
+        // SAFETY: the handle is alive, and the lists are null or have the stated room.
+        let ([nodes], data) = lists(|[nodes], data, count| unsafe {
+            match (later, self.has_edge_data()) {
+                (true, true) => try_call!(self, cuGraphNodeGetDependentNodes_v2(node, nodes, data, count)),
+                (true, false) => try_call!(self, cuGraphNodeGetDependentNodes(node, nodes, count)),
+                (false, true) => try_call!(self, cuGraphNodeGetDependencies_v2(node, nodes, data, count)),
+                (false, false) => try_call!(self, cuGraphNodeGetDependencies(node, nodes, count)),
             }
         })?;
-        Ok(nodes)
+        Ok(nodes.into_iter().zip(data).collect())
     }
 
-    fn edges(&self, graph: RawGraph) -> Result<Vec<(RawNode, RawNode)>> {
+    fn edges(&self, graph: RawGraph) -> Result<Vec<Edge>> {
         // SAFETY: the handle is alive, and the lists are null or have the stated room.
-        let [from, to] =
-            lists(|[from, to], count| unsafe { try_call!(self, cuGraphGetEdges(graph, from, to, count)) })?;
-        Ok(from.into_iter().zip(to).collect())
+        let ([from, to], data) = lists(|[from, to], data, count| unsafe {
+            match self.has_edge_data() {
+                true => try_call!(self, cuGraphGetEdges_v2(graph, from, to, data, count)),
+                false => try_call!(self, cuGraphGetEdges(graph, from, to, count)),
+            }
+        })?;
+        Ok(from.into_iter().zip(to).zip(data).map(|((from, to), data)| (from, to, data)).collect())
     }
 
-    fn set_edges(&self, graph: RawGraph, edges: &[(RawNode, RawNode)], present: bool) -> Result<()> {
-        let (from, to): (Vec<_>, Vec<_>) = edges.iter().copied().unzip();
+    fn set_edges(&self, graph: RawGraph, edges: &[Edge], present: bool) -> Result<()> {
+        let (from, to, data): (Vec<_>, Vec<_>, Vec<_>) = edges.iter().copied().collect();
+        let (from, to, count) = (first(&from), first(&to), edges.len());
         // SAFETY: the handles are alive, and the lists have the stated length.
         unsafe {
-            match present {
-                true => try_call!(self, cuGraphAddDependencies(graph, first(&from), first(&to), edges.len())),
-                false => try_call!(self, cuGraphRemoveDependencies(graph, first(&from), first(&to), edges.len())),
+            match (present, self.needs_edge_data(&data)) {
+                (true, true) => try_call!(self, cuGraphAddDependencies_v2(graph, from, to, first(&data), count)),
+                (true, false) => try_call!(self, cuGraphAddDependencies(graph, from, to, count)),
+                (false, true) => try_call!(self, cuGraphRemoveDependencies_v2(graph, from, to, first(&data), count)),
+                (false, false) => try_call!(self, cuGraphRemoveDependencies(graph, from, to, count)),
             }
         }
     }
@@ -281,9 +336,22 @@ impl Graphs for Served {
 }
 
 impl Executables for Served {
-    fn instantiate(&self, graph: RawGraph, flags: u64) -> Result<RawExecutable> {
-        // SAFETY: the handle is alive, and the call only writes its output.
-        output(|executable| unsafe { try_call!(self, cuGraphInstantiateWithFlags(executable, graph, flags)) })
+    fn instantiate(
+        &self,
+        graph: RawGraph,
+        flags: u64,
+        report: Option<&mut InstantiationReport>,
+    ) -> Result<RawExecutable> {
+        // SAFETY: the handle is alive, and the calls only write their outputs.
+        output(|executable| unsafe {
+            let Some(report) = report else {
+                return try_call!(self, cuGraphInstantiateWithFlags(executable, graph, flags));
+            };
+            let mut all = Instantiation { flags, report: *report, ..Default::default() };
+            let outcome = try_call!(self, cuGraphInstantiateWithParams(executable, graph, &raw mut all));
+            *report = all.report;
+            outcome
+        })
     }
 
     fn executable_flags(&self, executable: RawExecutable) -> Result<u64> {
@@ -323,19 +391,21 @@ impl Executables for Served {
 }
 
 /// A list as the driver takes it: null if it is empty.
-fn first(nodes: &[RawNode]) -> *const RawNode {
-    if nodes.is_empty() { ptr::null() } else { nodes.as_ptr() }
+fn first<T>(list: &[T]) -> *const T {
+    if list.is_empty() { ptr::null() } else { list.as_ptr() }
 }
 
-/// Asks for the length of some lists, and then for the lists.
-fn lists<const N: usize>(ask: impl Fn([*mut RawNode; N], *mut usize) -> Result<()>) -> Result<[Vec<RawNode>; N]> {
-    let mut count = output(|count| ask([ptr::null_mut(); N], count))?;
-    let mut lists = [(); N].map(|()| vec![RawNode::default(); count]);
+/// Asks for the length of some lists of nodes and of their edges' data, and then for the lists.
+fn lists<const N: usize>(
+    ask: impl Fn([*mut RawNode; N], *mut EdgeData, *mut usize) -> Result<()>,
+) -> Result<([Vec<RawNode>; N], Vec<EdgeData>)> {
+    let mut count = output(|count| ask([ptr::null_mut(); N], ptr::null_mut(), count))?;
+    let (mut lists, mut data) = ([(); N].map(|()| vec![RawNode::default(); count]), vec![EdgeData::default(); count]);
     if count > 0 {
-        ask(lists.each_mut().map(|list| list.as_mut_ptr()), &raw mut count)?;
+        ask(lists.each_mut().map(|list| list.as_mut_ptr()), data.as_mut_ptr(), &raw mut count)?;
         lists.iter_mut().for_each(|list| list.truncate(count));
     }
-    Ok(lists)
+    Ok((lists, data))
 }
 
 fn kernel(&KernelNode { function, shape, arguments, extra }: &KernelNode) -> KernelParameters {
@@ -344,26 +414,33 @@ fn kernel(&KernelNode { function, shape, arguments, extra }: &KernelNode) -> Ker
     KernelParameters { function, grid, block, shared_bytes, arguments, extra, kernel_and_context: [0; 2] }
 }
 
-fn copy(&BoxCopy { target, source, extent }: &BoxCopy) -> Copy3d {
-    let mut raw = Copy3d { source: describe_side(source, extent), target: describe_side(target, extent), extent };
-    // A node has no flat form, and one long row would pass the limit on pitches.
-    if extent[1..] == [1, 1] && extent[0] > i32::MAX as usize {
-        (raw.source.pitch, raw.target.pitch) = (0, 0);
-    }
-    raw
+fn child(work: &Node) -> ChildParameters {
+    let graph = if let Node::Child(graph) = *work { graph } else { RawGraph::default() };
+    ChildParameters { kind: work.kind(), graph, ..Default::default() }
+}
+
+fn copy(&CopyNode { target, source, extent }: &CopyNode) -> Copy3d {
+    let side = |NodeSide { memory, origin, pitch, rows_per_slice }| {
+        let raw = Copy3dSide { origin, pitch, rows_per_slice, ..Default::default() };
+        match memory {
+            Declared::Host(host) => Copy3dSide { memory_type: memory_type::HOST, host, ..raw },
+            Declared::Device(device) => Copy3dSide { memory_type: memory_type::DEVICE, device, ..raw },
+            Declared::Unified(device) => Copy3dSide { memory_type: memory_type::UNIFIED, device, ..raw },
+            Declared::Array(array) => Copy3dSide { memory_type: memory_type::ARRAY, array: array.as_raw(), ..raw },
+        }
+    };
+    Copy3d { source: side(source), target: side(target), extent }
 }
 
 /// # Safety
 /// If the side is an array, it must be alive.
-unsafe fn side(raw: &Copy3dSide, [width, height, _]: [usize; 3]) -> BoxSide {
-    let (space, base) = match raw.memory_type {
-        memory_type::ARRAY => {
-            // SAFETY: the caller's promise.
-            return BoxSide::Array { array: unsafe { RawArray::from_raw(raw.array) }, origin: raw.origin };
-        }
-        memory_type::HOST => (Space::Host, raw.host),
-        _ => (Space::Device, raw.device),
+unsafe fn side(raw: &Copy3dSide) -> NodeSide {
+    let memory = match raw.memory_type {
+        // SAFETY: the caller's promise.
+        memory_type::ARRAY => Declared::Array(unsafe { RawArray::from_raw(raw.array) }),
+        memory_type::HOST => Declared::Host(raw.host),
+        memory_type::UNIFIED => Declared::Unified(raw.device),
+        _ => Declared::Device(raw.device),
     };
-    let ([x, y, z], pitch, rows_per_slice) = (raw.origin, raw.pitch.max(width), raw.rows_per_slice.max(height));
-    BoxSide::Linear { space, address: base + x + (y + z * rows_per_slice) * pitch, pitch, rows_per_slice }
+    NodeSide { memory, origin: raw.origin, pitch: raw.pitch, rows_per_slice: raw.rows_per_slice }
 }

@@ -240,7 +240,7 @@ fn space(side: BoxSide) -> Space {
     }
 }
 
-pub(super) fn describe_side(side: BoxSide, [width, height, depth]: [usize; 3]) -> Copy3dSide {
+fn describe_side(side: BoxSide, [width, height, depth]: [usize; 3]) -> Copy3dSide {
     match side {
         BoxSide::Array { array, origin } => {
             Copy3dSide { origin, memory_type: memory_type::ARRAY, array: array.as_raw(), ..Default::default() }

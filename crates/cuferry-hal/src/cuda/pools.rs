@@ -13,6 +13,21 @@ impl Pools for Served {
         output(|pool| unsafe { try_call!(self, cuMemPoolCreate(pool, properties)) })
     }
 
+    fn default_pool(&self) -> Result<RawPool> {
+        // SAFETY: the call only writes its output.
+        output(|pool| unsafe { try_call!(self, cuDeviceGetDefaultMemPool(pool, self.context.device)) })
+    }
+
+    fn current_pool(&self) -> Result<RawPool> {
+        // SAFETY: the call only writes its output.
+        output(|pool| unsafe { try_call!(self, cuDeviceGetMemPool(pool, self.context.device)) })
+    }
+
+    fn set_current_pool(&self, pool: RawPool) -> Result<()> {
+        // SAFETY: the handle is alive.
+        unsafe { try_call!(self, cuDeviceSetMemPool(self.context.device, pool)) }
+    }
+
     unsafe fn destroy_pool(&self, pool: RawPool) -> Result<()> {
         // SAFETY: the caller is done with the handle.
         unsafe { try_call!(self, cuMemPoolDestroy(pool)) }

@@ -70,7 +70,13 @@ struct cudaMemAllocNodeParams {
   void* dptr; /* adding the node sets it */
 };
 
-/* It must be all zero. */
+enum cudaGraphDependencyType_enum { cudaGraphDependencyTypeDefault = 0, cudaGraphDependencyTypeProgrammatic = 1 };
+typedef enum cudaGraphDependencyType_enum cudaGraphDependencyType;
+#define cudaGraphKernelNodePortDefault 0
+#define cudaGraphKernelNodePortProgrammatic 1
+#define cudaGraphKernelNodePortLaunchCompletion 2
+
+/* It is all zero for an ordinary edge. */
 typedef struct cudaGraphEdgeData_st {
   unsigned char from_port, to_port, type, reserved[5];
 } cudaGraphEdgeData;

@@ -14,7 +14,7 @@ use crate::{
 };
 use cuferry_core::{
     calls::{Api, Made},
-    hal::{HostAccess, MemoryKind, PointerInfo},
+    hal::{HostAccess, MemoryKind, PointerInfo, graphs::Restricted},
     memory::{Allocation, Origin},
 };
 
@@ -29,11 +29,11 @@ exports! {
     };
     cudaMallocPitch(out: Out<usize>, pitch: Out<usize>, width: usize, height: usize) = |call| {
         let (out, pitch) = (out.required()?, pitch.required()?);
-        let made = allocate_rows(call, [width, height, 1], true).inspect_err(|_| out.offer(0))?;
+        let made = allocate_rows(call, [width, height, 1]).inspect_err(|_| out.offer(0))?;
         out.set(made.address).and(pitch.set(made.pitch))
     };
     cudaMalloc3D(out: Out<PitchedPtr>, extent: Triple) = |call| {
-        out.required()?.set(allocate_rows(call, extent.0, false)?)
+        out.required()?.set(allocate_rows(call, extent.0)?)
     };
     cudaFree(address: usize) = |call| call.watch(|| Api::Free { address, stream: None }, || free(address));
     cudaMemGetInfo(free: Out<usize>, total: Out<usize>) = |_| memory_info(free, total);
@@ -79,7 +79,11 @@ pub fn take(device: &Device, address: usize, fits: impl FnOnce(&Holding) -> bool
 /// Releases memory once no device is using it. If that cannot be known, the program keeps it.
 pub fn release_when_idle(device: &Device, address: usize, held: Held) -> Result<()> {
     let runtime = device.runtime;
-    match runtime.synchronize_all().and_then(|()| runtime.device(held.ordinal)) {
+    match runtime
+        .open_devices()
+        .try_for_each(|device| device.wait_for_all())
+        .and_then(|()| runtime.device(held.ordinal))
+    {
         Ok(owner) => owner.release(address, held),
         Err(error) => {
             runtime.held.lock().insert(address, held);
@@ -125,21 +129,25 @@ fn allocate(call: &Invocation, out: Out<usize>, origin: Origin, bytes: usize) ->
     let out = out.required()?;
     out.offer(0);
     let device = runtime::current()?;
-    device.services.admit_allocation()?;
+    if bytes > 0 {
+        device.admit(Restricted::Unsafe)?;
+    }
     let allocation = device.heap.allocate(origin, bytes, None, SITE)?;
     out.set(hold(call, &device, allocation, bytes, Made::Allocated, 0))
 }
 
-fn allocate_rows(call: &Invocation, extent: [usize; 3], is_plane: bool) -> Result<PitchedPtr> {
+fn allocate_rows(call: &Invocation, extent: [usize; 3]) -> Result<PitchedPtr> {
     let (device, [width, height, depth]) = (runtime::current()?, extent);
     if extent.contains(&0) {
         return Ok(PitchedPtr { address: 0, pitch: 0, xsize: width, ysize: height });
     }
     let pitch = width.checked_next_multiple_of(device.engine.properties().pitch_alignment);
     let pitch = pitch.ok_or_else(|| Error::invalid(format!("no pitch holds a row of {width} bytes")))?;
-    require!(!is_plane || pitch.checked_mul(height).is_some(), "no size holds {height} rows of {width} bytes");
+    // NVIDIA's runtime lets the size wrap around, and refuses it as invalid only if that gives 0.
+    let wraps_to_nothing = height.checked_mul(depth).is_some_and(|rows| pitch.wrapping_mul(rows) == 0);
+    require!(!wraps_to_nothing, "no size holds {extent:?} bytes (x, y, z)");
     let bytes = pitch.saturating_mul(height).saturating_mul(depth);
-    device.services.admit_allocation()?;
+    device.admit(Restricted::Unsafe)?;
     let allocation = device.heap.allocate(Origin::WholeBlock, bytes, None, SITE)?;
     let address = hold(call, &device, allocation, bytes, Made::Pitched { extent, pitch }, 0);
     Ok(PitchedPtr { address, pitch, xsize: width, ysize: height })
@@ -148,6 +156,7 @@ fn allocate_rows(call: &Invocation, extent: [usize; 3], is_plane: bool) -> Resul
 fn free(address: usize) -> Result<()> {
     // Programs free null to start the device.
     let device = runtime::current()?;
+    device.admit(Restricted::Unsafe)?;
     if address == 0 {
         return Ok(());
     }
@@ -176,7 +185,7 @@ fn memory_info(free: Out<usize>, total: Out<usize>) -> Result<()> {
     let device = runtime::current()?;
     let (unused, all) = device.backend().memory_info()?;
     let cached = device.heap.stats(Origin::WholeBlock).cached + device.heap.stats(Origin::Pooled).cached;
-    free.offer(all.min(unused + cached.saturating_sub(device.pool.retained())));
+    free.offer(all.min(unused + cached));
     total.offer(all);
     Ok(())
 }

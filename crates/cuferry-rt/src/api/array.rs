@@ -9,7 +9,10 @@ use crate::{
         runtime,
     },
 };
-use cuferry_core::{calls::Api, hal::ArrayShape};
+use cuferry_core::{
+    calls::Api,
+    hal::{ArrayShape, graphs::Restricted},
+};
 
 const LAYERED: u32 = 1;
 const CUBEMAP: u32 = 4;
@@ -45,6 +48,8 @@ pub fn shape(element: ChannelDesc, extent: [usize; 3], flags: u32) -> Result<Arr
     let ([width, height, depth], is_layered) = (extent, flags & LAYERED != 0);
     let has_axes = width > 0 && if is_layered { depth > 0 } else { height > 0 || depth == 0 };
     require!(has_axes, "an array of {extent:?} elements (x, y, z) lacks an axis");
+    // The driver would cut a larger depth down to 32 bits.
+    require!(u32::try_from(depth).is_ok(), "no array has a depth of {depth}");
     let has_faces = width == height && if is_layered { depth.is_multiple_of(6) } else { depth == 6 };
     require!(flags & CUBEMAP == 0 || has_faces, "a cube map has six square faces, and the extent is {extent:?}");
     Ok(ArrayShape { extent, format: element.format()?, flags })
@@ -60,7 +65,7 @@ fn allocate(
     let (out, element, device) = (out.required()?, element.get("the channel descriptor")?, runtime::current()?);
     out.offer(0);
     let shape = shape(element, extent, flags)?;
-    device.services.admit_allocation()?;
+    device.admit(Restricted::Unsafe)?;
     let raw = device.heap.with_room(|_| Ok(device.backend().create_array(&shape)?))?;
     device.runtime.arrays.insert(raw.as_raw(), Array { ordinal: device.ordinal, raw, shape, element, is_level: false });
     call.note(|| Api::CreateArray { handle: raw.as_raw(), shape });
@@ -73,6 +78,7 @@ fn free(handle: usize) -> Result<()> {
         return Ok(());
     }
     require!(!find(handle)?.is_level, "the array is a level of a mipmapped one: use cudaFreeMipmappedArray");
+    runtime.current_device()?.admit(Restricted::Unsafe)?;
     let Array { ordinal, raw, .. } = runtime.arrays.remove(handle)?;
     // SAFETY: the table no longer has the handle.
     Ok(unsafe { runtime.device(ordinal)?.backend().destroy_array(raw) }?)

@@ -15,7 +15,7 @@ use crate::{
 use cuferry_core::{
     Batch, Blocking, Operation,
     calls::{AddressCache, Api, Kind, Member, Memcpy},
-    hal::{MemoryKind, Piece, RawStream, SourceAccess},
+    hal::{MemoryKind, Piece, RawStream, SourceAccess, graphs::Restricted},
 };
 use std::ops::Range;
 
@@ -99,6 +99,7 @@ impl Pieces<'_> {
 
     fn run(&self, &LiveStream { ref device, raw: stream, .. }: &LiveStream) -> Result<()> {
         require!(stream != RawStream::LEGACY, "a batch cannot use the legacy default stream: create a stream");
+        device.admit(Restricted::Use(stream))?;
         let is_captured = device.may_be_capturing(stream);
         require!(
             !is_captured || self.rules.iter().all(|rule| rule.source_access != DURING_CALL),

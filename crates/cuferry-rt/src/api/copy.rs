@@ -11,7 +11,7 @@ use crate::{
 };
 use cuferry_core::{
     calls::{CopySide, Extent, Kind, Memcpy},
-    hal::{BoxCopy, BoxSide, Space},
+    hal::graphs::{CopyNode, Declared, NodeSide},
 };
 
 exports! {
@@ -143,24 +143,25 @@ impl End {
     }
 }
 
-/// The `cudaMemcpyKind` that fits a copy's sides.
-pub fn kind_of(copy: &BoxCopy) -> i32 {
-    let is_on_device = |side| i32::from(!matches!(side, BoxSide::Linear { space: Space::Host, .. }));
-    is_on_device(copy.target) + 2 * is_on_device(copy.source)
+/// The `cudaMemcpyKind` that a node's sides were declared with.
+pub fn kind_of(copy: &CopyNode) -> i32 {
+    const DEFAULT: i32 = 4;
+    match [copy.target.memory, copy.source.memory] {
+        [Declared::Unified(_), _] | [_, Declared::Unified(_)] => DEFAULT,
+        [to, from] => i32::from(!matches!(to, Declared::Host(_))) + 2 * i32::from(!matches!(from, Declared::Host(_))),
+    }
 }
 
 impl Volume {
-    /// Parameters that make this copy. A position in linear memory has become part of its pointer.
-    pub fn of(copy: &BoxCopy) -> Self {
-        let end = |side| match side {
-            BoxSide::Array { array, origin } => {
+    /// The parameters of a node, which keeps no `xsize`.
+    pub fn of(copy: &CopyNode) -> Self {
+        let end = |NodeSide { memory, origin, pitch, rows_per_slice: ysize }| match memory {
+            Declared::Array(array) => {
                 End { array: array.as_raw(), position: Triple(origin), rows: PitchedPtr::default() }
             }
-            BoxSide::Linear { address, pitch, rows_per_slice: ysize, .. } => End {
-                array: 0,
-                position: Triple::default(),
-                rows: PitchedPtr { address, pitch, xsize: copy.extent[0], ysize },
-            },
+            Declared::Host(address) | Declared::Device(address) | Declared::Unified(address) => {
+                End { array: 0, position: Triple(origin), rows: PitchedPtr { address, pitch, xsize: 0, ysize } }
+            }
         };
         let mut made = Self {
             source: end(copy.source),

@@ -6,7 +6,7 @@ use crate::{
     codes,
     error::{Error, Result, require},
     state::{
-        runtime,
+        captures, runtime,
         streams::{self, Event, LiveStream, find_event},
     },
 };
@@ -58,8 +58,9 @@ fn destroy(handle: usize) -> Result<()> {
 /// Checks the flags of an event record or wait, and returns whether they ask for a node of its own in a graph.
 fn is_external(flags: u32, stream: &LiveStream) -> Result<bool> {
     require!(flags <= EXTERNAL, "the flags are {flags}; give the default flag or the external one");
+    // Once there has been a capture, the back end may have an earlier reason to refuse.
     require!(
-        flags == 0 || stream.device.may_be_capturing(stream.raw),
+        flags == 0 || captures::has_captured() || stream.device.may_be_capturing(stream.raw),
         codes::ILLEGAL_STATE,
         "an external record or wait needs a stream that is capturing a graph"
     );
@@ -97,9 +98,7 @@ fn query(handle: usize) -> Result<()> {
 
 fn synchronize(handle: usize) -> Result<()> {
     let Event { device, raw, .. } = find_event(handle)?;
-    device.backend().synchronize_event(raw).map_err(|error| device.failed(error))?;
-    device.pool.release_to_threshold();
-    Ok(())
+    device.backend().synchronize_event(raw).map_err(|error| device.failed(error))
 }
 
 fn elapsed(start: usize, end: usize) -> Result<f32> {

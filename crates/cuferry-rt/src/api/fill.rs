@@ -46,7 +46,8 @@ fn fill(call: &Invocation, target: Rows, value: i32, extent: Extent, stream: Opt
     let (is_async, stream) = (stream.is_some(), call.stream(stream.unwrap_or(0)));
     let work = || {
         let stream = streams::find(stream)?;
-        let waits = stream.submit(Operation::Exclusive, || queue(target, value as u8, extent, &stream, is_async))?;
+        let queued = stream.submit(Operation::Exclusive, || queue(target, value as u8, extent, &stream, is_async));
+        let waits = queued.map_err(|error| stream.refusal(error))?;
         if waits { stream.device.wait(stream.raw) } else { Ok(()) }
     };
     call.watch_transfer(|| Api::Fill { target, extent, stream, is_async }, work)

@@ -15,7 +15,7 @@ use crate::{
 };
 use cuferry_core::{
     calls::{Api, Made},
-    hal::MemoryKind,
+    hal::{MemoryKind, graphs::Restricted},
     memory::Origin,
 };
 
@@ -46,7 +46,9 @@ fn allocate(call: &Invocation, out: Out<usize>, bytes: usize, flags: u32) -> Res
     out.offer(0);
     require!(flags & !ALLOCATION_FLAGS == 0 || bytes == 0, "{flags:#x} is no combination of the cudaHostAlloc flags");
     let device = runtime::current()?;
-    device.services.admit_allocation()?;
+    if bytes > 0 {
+        device.admit(Restricted::Unsafe)?;
+    }
     let allocation = device.heap.allocate(Origin::Pinned, cuferry_check::pinned_bytes(bytes), None, SITE)?;
     out.set(hold(call, &device, allocation, bytes, Made::Allocated, flags & WRITE_COMBINED))
 }
@@ -56,6 +58,7 @@ fn free(address: usize) -> Result<()> {
     if address == 0 {
         return Ok(());
     }
+    device.admit(Restricted::Unsafe)?;
     match take(&device, address, |how| matches!(how, Holding::Allocated(it) if it.origin() == Origin::Pinned)) {
         Some(held) => release_when_idle(&device, address, held),
         None => match foreign_start(&device, address)? {
@@ -95,6 +98,7 @@ fn register(call: &Invocation, address: usize, bytes: usize, flags: u32) -> Resu
 fn unregister(address: usize) -> Result<()> {
     let device = runtime::current()?;
     require!(address != 0, "the pointer is null");
+    device.admit(Restricted::Unsafe)?;
     if let Some(held) = take(&device, address, |how| matches!(how, Holding::Registered)) {
         return release_when_idle(&device, address, held);
     }

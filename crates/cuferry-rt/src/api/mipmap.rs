@@ -11,7 +11,10 @@ use crate::{
         runtime,
     },
 };
-use cuferry_core::calls::{self, Api};
+use cuferry_core::{
+    calls::{self, Api},
+    hal::graphs::Restricted,
+};
 use std::sync::Arc;
 
 exports! {
@@ -32,7 +35,7 @@ exports! {
 
 fn allocate(call: &Invocation, element: ChannelDesc, extent: [usize; 3], levels: u32, flags: u32) -> Result<usize> {
     let (device, shape) = (runtime::current()?, array::shape(element, extent, flags)?);
-    device.services.admit_allocation()?;
+    device.admit(Restricted::Unsafe)?;
     let mipmap = device.with_room(|| device.services.create_mipmap(&shape, levels))?;
     let shapes: Result<Vec<_>, _> = mipmap.levels.iter().map(|&raw| device.backend().array_shape(raw)).collect();
     // SAFETY: the program has not been given any of the handles.
@@ -52,6 +55,7 @@ fn free(call: &Invocation, handle: usize) -> Result<()> {
     if handle == 0 {
         return Ok(());
     }
+    runtime.current_device()?.admit(Restricted::Unsafe)?;
     let (ordinal, mipmap) = runtime.mipmaps.remove(handle)?;
     for level in &mipmap.levels {
         _ = runtime.arrays.remove(level.as_raw());

@@ -20,7 +20,7 @@ use crate::{
 use cuferry_core::{
     Operation,
     calls::{Api, Made},
-    hal::{MemoryKind, RawStream},
+    hal::{MemoryKind, RawStream, graphs::Restricted},
     memory::{Allocation, Origin},
     order::{Fence, StreamKey},
 };
@@ -38,60 +38,48 @@ exports! {
     };
 }
 
+/// Applies the rules of captures to an allocation or a free, and returns whether it goes into a graph.
 #[inline]
-fn is_capturing(LiveStream { device, raw, .. }: &LiveStream) -> Result<bool> {
-    Ok(*raw != RawStream::LEGACY && device.backend().is_capturing(*raw).map_err(|error| device.failed(error))?)
+fn is_captured(LiveStream { device, raw, .. }: &LiveStream) -> Result<bool> {
+    device.admit(Restricted::Use(*raw))?;
+    let is = *raw != RawStream::LEGACY && device.backend().is_capturing(*raw).map_err(|error| device.failed(error))?;
+    if is { Ok(true) } else { device.admit(Restricted::Unsafe).map(|()| false) }
 }
 
 fn allocate(
     call: &Invocation,
     out: Out<usize>,
     bytes: usize,
-    from: Option<(Arc<Device>, Option<Pool>)>,
+    from: Option<(Arc<Device>, Pool)>,
     stream: usize,
 ) -> Result<()> {
     let (out, given) = (out.required()?, call.stream(stream));
     out.offer(0);
     let stream = streams::find(given)?;
-    let (owner, pool) =
-        from.as_ref().map_or_else(|| (&stream.device, pool_settings::chosen(&stream.device)), |it| (&it.0, it.1));
-    let is_of_graph = is_capturing(&stream)?;
-    if is_of_graph || pool.is_some() {
-        let address = allocate_by_back_end(&stream, Entry { bytes, ordinal: owner.ordinal, is_of_graph }, pool)?;
-        if let Some(Pool { kind, .. }) = pool.filter(|_| !is_of_graph && address != 0) {
-            call.note(|| Api::Allocate { address, bytes, kind, made: Made::InStream(given) });
-        }
-        return out.set(address);
+    let (device, is_of_graph) = (&stream.device, is_captured(&stream)?);
+    if !is_of_graph && from.is_none() && device.default_pool().is_none() {
+        let allocation = device.heap.allocate(Origin::Pooled, bytes, stream.key(), SITE)?;
+        device.charge(bytes);
+        return out.set(hold(call, device, allocation, bytes, Made::InStream(given), 0));
+    } else if bytes == 0 {
+        return Ok(());
     }
-    // A live allocation must not inherit another device's work, since that device may be reset first.
-    let key = stream.key().filter(|_| owner.ordinal == stream.device.ordinal);
-    let allocation = owner.heap.allocate(Origin::Pooled, bytes, key, SITE)?;
-    owner.pool.charge(bytes);
-    out.set(hold(call, owner, allocation, bytes, Made::InStream(given), 0))
-}
-
-/// Allocates from a created pool, or for a graph.
-fn allocate_by_back_end(stream: &LiveStream, entry: Entry, pool: Option<Pool>) -> Result<usize> {
-    let device = &stream.device;
-    if entry.bytes == 0 {
-        return Ok(0);
-    }
-    require!(
-        pool.is_some() || entry.ordinal == device.ordinal,
-        codes::NOT_SUPPORTED,
-        "a capture cannot allocate from another device's default pool: create a pool there"
-    );
-    let allocate = || device.services.allocate_in(stream.raw, entry.bytes, pool.map(|pool| pool.raw));
-    let owner = device.runtime.device(entry.ordinal)?;
+    let (owner, pool) = from.as_ref().map_or((device, None), |(owner, pool)| (owner, Some(*pool)));
+    let allocate = || device.services.allocate_in(stream.raw, bytes, pool.map(|pool| pool.raw));
     // Emptying our caches waits for the device, which would break a capture.
     let address =
-        stream.submit(Operation::Wait, || if entry.is_of_graph { allocate() } else { owner.with_room(allocate) })?;
-    device.runtime.ordered.add(address, entry);
-    Ok(address)
+        stream.submit(Operation::Wait, || if is_of_graph { allocate() } else { owner.with_room(allocate) })?;
+    device.runtime.ordered.add(address, Entry { bytes, ordinal: owner.ordinal, is_of_graph });
+    if !is_of_graph {
+        device.runtime.history.add(address, bytes);
+        let kind = pool.map_or(MemoryKind::Device, |pool| pool.kind);
+        call.note(|| Api::Allocate { address, bytes, kind, made: Made::InStream(given) });
+    }
+    out.set(address)
 }
 
 fn free(address: usize, stream: &LiveStream) -> Result<()> {
-    let (device, is_captured) = (&stream.device, is_capturing(stream)?);
+    let (device, is_captured) = (&stream.device, is_captured(stream)?);
     // SAFETY: the program is done with the memory once the stream is.
     let by_back_end = || stream.submit(Operation::Brief, || unsafe { device.services.free_in(stream.raw, address) });
     if is_captured && address != 0 {
@@ -130,7 +118,7 @@ pub fn give_back(stream: &LiveStream, allocation: Allocation, ordinal: usize) ->
         .uses()
         .inherit(address..address + bytes, vec![Fence::record(&stream.device.engine, stream.raw, key, SITE)]);
     if allocation.origin() == Origin::Pooled {
-        stream.device.runtime.device(ordinal)?.pool.refund(bytes);
+        stream.device.runtime.device(ordinal)?.refund(bytes);
     }
     Ok(())
 }

@@ -2,12 +2,11 @@
 
 use crate::{
     abi::{In, Out},
-    api::graph,
     call::{Invocation, exports},
     codes,
     error::{Error, Result, require},
     state::{
-        runtime,
+        captures, runtime,
         streams::{LiveStream, Maker, NON_BLOCKING, find},
     },
 };
@@ -17,7 +16,7 @@ use cuferry_core::{
     calls::{self, Api, Awaited},
     hal::{
         RawStream,
-        graphs::{AttributeValue, HostNode},
+        graphs::{AttributeValue, HostNode, Restricted},
     },
     order::StreamKey,
 };
@@ -45,26 +44,28 @@ exports! {
         })
     };
     cudaStreamGetFlags | cudaStreamGetFlags_ptsz(stream: usize, out: Out<u32>) = |call| {
-        out.set(find(call.stream(stream))?.flags)
+        out.set(asked(call, stream, Restricted::Question)?.flags)
     };
     cudaStreamGetPriority | cudaStreamGetPriority_ptsz(stream: usize, out: Out<i32>) = |call| {
-        out.set(find(call.stream(stream))?.priority)
+        out.set(asked(call, stream, Restricted::Use)?.priority)
     };
     cudaStreamGetDevice | cudaStreamGetDevice_ptsz(stream: usize, out: Out<i32>) = |call| {
-        out.set(find(call.stream(stream))?.device.ordinal as i32)
+        out.set(asked(call, stream, Restricted::Question)?.device.ordinal as i32)
     };
     cudaStreamGetId | cudaStreamGetId_ptsz(stream: usize, out: Out<u64>) = |call| {
         let LiveStream { device, raw, .. } = find(call.stream(stream))?;
         out.set(device.services.stream_id(raw)?)
     };
     cudaStreamGetAttribute | cudaStreamGetAttribute_ptsz(stream: usize, attribute: u32, out: Out<AttributeValue>) =
-        |call| out.set(get_attribute(&find(call.stream(stream))?, attribute)?);
+        |call| out.set(get_attribute(&asked(call, stream, Restricted::Use)?, attribute)?);
     cudaStreamSetAttribute | cudaStreamSetAttribute_ptsz(stream: usize, attribute: u32, value: In<AttributeValue>) =
         |call| set_attribute(find(call.stream(stream))?, attribute, &value.get("the value")?);
     cudaStreamCopyAttributes | cudaStreamCopyAttributes_ptsz(target: usize, source: usize) = |call| {
         let (target, source) = (find(call.stream(target))?, find(call.stream(source))?);
         require!(target.device.ordinal == source.device.ordinal, "the streams belong to different devices");
-        Ok(target.device.services.copy_stream_attributes(target.raw, source.raw)?)
+        target.device.services.copy_stream_attributes(target.raw, source.raw)?;
+        target.device.runtime.streams.change(target.raw.as_raw(), |stream| stream.priority = source.priority);
+        Ok(())
     };
 
     cudaLaunchHostFunc | cudaLaunchHostFunc_ptsz(stream: usize, function: Function, data: usize) = |call| {
@@ -75,6 +76,12 @@ exports! {
             require!(flags == 0, "the flags are {flags}, and must be 0");
             add_callback(call, stream, callback, data)
         };
+}
+
+/// A stream, for a question that the table answers.
+fn asked(call: &Invocation, handle: usize, rule: fn(RawStream) -> Restricted) -> Result<LiveStream> {
+    let stream = find(call.stream(handle))?;
+    stream.device.admit(rule(stream.raw)).map(|()| stream)
 }
 
 fn create(call: &Invocation, out: Out<usize>, flags: u32, priority: i32) -> Result<()> {
@@ -97,7 +104,7 @@ fn destroy(handle: usize) -> Result<()> {
     let LiveStream { device, raw, .. } = streams.find(handle)?;
     device.engine.activity().forget(raw);
     // A capture ends with its stream, so that stream cannot be kept.
-    if graph::has_captured() && device.backend().is_capturing(raw) == Ok(true) {
+    if captures::has_captured() && device.backend().is_capturing(raw) == Ok(true) {
         streams.remove_for_good(handle)?;
         // SAFETY: the table no longer has the handle.
         return Ok(unsafe { device.backend().destroy_stream(raw) }?);
@@ -133,6 +140,7 @@ fn await_stream(call: &Invocation, handle: usize, wait: impl FnOnce(LiveStream) 
 fn launch_function(call: &Invocation, handle: usize, function: Function, data: usize) -> Result<()> {
     let stream = find(call.stream(handle))?;
     let function = function.ok_or_else(|| Error::invalid("the function is null"))?;
+    stream.device.admit(Restricted::Use(stream.raw))?;
     if stream.device.backend().is_capturing(stream.raw) == Ok(true) {
         // SAFETY: the program vouches for the function and its data, at each launch of the graph.
         return Ok(unsafe {

@@ -13,7 +13,7 @@ use crate::{
 use cuferry_core::{
     Operation, Place,
     calls::{Api, CopySide, Extent, Kind, Member, Memcpy, Rows},
-    hal::RawStream,
+    hal::{RawStream, graphs::Restricted},
 };
 
 const POINTER: u32 = 1;
@@ -110,6 +110,7 @@ fn copy(call: &Invocation, list: &[Given], stream: usize) -> Result<()> {
 
 fn run(&LiveStream { ref device, raw: stream, .. }: &LiveStream, list: &[Given], members: &[Member]) -> Result<()> {
     require!(stream != RawStream::LEGACY, "a batch cannot use the legacy default stream: create a stream");
+    device.admit(Restricted::Use(stream))?;
     let is_captured = device.may_be_capturing(stream);
     require!(
         !is_captured || members.iter().all(|member| !member.read_during_call),

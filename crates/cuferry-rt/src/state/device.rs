@@ -3,15 +3,16 @@
 use crate::{
     error::{Error, Result},
     state::{
+        captures,
+        default_pool::CacheShare,
         held::{Held, Holding},
-        pool_statistics::PoolStatistics,
         runtime::Runtime,
         unwritten,
     },
 };
 use cuferry_core::{
     Engine, StreamId,
-    hal::{self, Backend, Code, RawStream, RelaxedCapture, services::Services},
+    hal::{self, Backend, Code, RawStream, RelaxedCapture, graphs::Restricted, services::Services},
     memory::{Heap, Origin},
     observer::Site,
     order::StreamKey,
@@ -20,7 +21,7 @@ use parking_lot::RwLock;
 use std::{
     collections::BTreeMap,
     mem,
-    sync::{Arc, atomic::AtomicUsize},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -37,9 +38,7 @@ pub struct Device {
     pub heap: Arc<Heap>,
     pub engine: Arc<Engine>,
     pub services: Box<dyn Services>,
-    pub pool: PoolStatistics,
-    /// The handle of the pool that `cudaMallocAsync` uses, or 0 for the default one.
-    pub chosen_pool: AtomicUsize,
+    pub cache_share: CacheShare,
     pub loaded: Loaded,
     pub legacy_key: StreamKey,
 }
@@ -54,18 +53,8 @@ impl Device {
         let heap = Heap::new(engine.clone(), runtime.registry.clone());
         // No limit, since trimming waits for the whole device and `cudaFreeAsync` must not. `synchronize` trims.
         heap.set_cache_limit(Origin::Pooled, usize::MAX);
-        let (pool, chosen_pool, loaded) = Default::default();
-        Ok(Self {
-            runtime,
-            ordinal,
-            heap,
-            engine,
-            services,
-            pool,
-            chosen_pool,
-            loaded,
-            legacy_key: StreamKey::unique(),
-        })
+        let (cache_share, loaded) = Default::default();
+        Ok(Self { runtime, ordinal, heap, engine, services, cache_share, loaded, legacy_key: StreamKey::unique() })
     }
 
     #[inline]
@@ -75,19 +64,39 @@ impl Device {
 
     /// Waits for every stream.
     pub fn synchronize(&self) -> Result<()> {
-        self.settle(None, || self.backend().synchronize())?;
-        let limit = Heap::default_cache_limit(self.engine.properties());
+        self.engine.wait_by(None, SITE, || self.backend().synchronize())?;
+        let limit = if self.default_pool().is_some() { 0 } else { Heap::default_cache_limit(self.engine.properties()) };
         if self.heap.stats(Origin::Pooled).cached > limit {
-            self.heap.trim(Origin::Pooled, limit);
+            self.trim_pooled(limit);
         }
         Ok(())
     }
 
+    /// The same, for a wait that the program did not ask for, which must not break a capture.
+    #[inline]
+    pub fn wait_for_all(&self) -> Result<()> {
+        captures::unless_in_progress(|| self.synchronize()).unwrap_or_else(|| self.wait_beside_captures())
+    }
+
+    /// Freeing is the one way to wait for the whole device that captures allow.
+    #[cold]
+    fn wait_beside_captures(&self) -> Result<()> {
+        let _relaxed = RelaxedCapture::new(self.backend());
+        let Ok(block) = self.with_room(|| self.backend().allocate(1)) else { return self.synchronize() };
+        // SAFETY: nobody else has the block.
+        Ok(self.engine.wait_by(None, SITE, || unsafe { self.backend().free(block) })?)
+    }
+
+    /// Applies the rules of captures to a call that may not reach the back end.
+    #[inline]
+    pub fn admit(&self, call: Restricted) -> Result<()> {
+        if captures::are_in_progress() { Ok(self.services.admit(call)?) } else { Ok(()) }
+    }
+
     /// Gives the driver back what each cache of device memory has over `keep` bytes, and drops finished fences.
     pub fn trim_caches(&self, keep: usize) {
-        for origin in [Origin::Pooled, Origin::WholeBlock] {
-            self.heap.trim(origin, keep);
-        }
+        self.trim_pooled(keep);
+        self.heap.trim(Origin::WholeBlock, keep);
     }
 
     /// Makes a driver call that may need device memory. If there is none, empties our caches and tries again.
@@ -102,6 +111,12 @@ impl Device {
         }
     }
 
+    /// Whether a stream is in a capture that the program began.
+    #[inline]
+    pub fn is_in_own_capture(&self, stream: RawStream) -> bool {
+        captures::are_in_progress() && self.backend().is_capturing(stream) == Ok(true)
+    }
+
     /// Whether a stream's work must be left to the driver, because another library may be recording it in a graph.
     pub fn may_be_capturing(&self, stream: RawStream) -> bool {
         self.backend().is_capturing(stream) != Ok(false)
@@ -110,7 +125,7 @@ impl Device {
     /// Waits for a stream. The driver does the waiting, since that obeys the device's flags and flushes `printf`.
     #[inline]
     pub fn synchronize_stream(&self, stream: RawStream) -> Result<()> {
-        self.settle(Some(stream), || self.backend().synchronize_stream(stream))
+        Ok(self.engine.wait_by(Some(stream), SITE, || self.backend().synchronize_stream(stream))?)
     }
 
     /// The same, for a wait that the program did not ask for, which must not break another thread's graph capture.
@@ -183,14 +198,8 @@ impl Device {
             }
         }
     }
-
-    #[inline]
-    fn settle(&self, stream: Option<RawStream>, wait: impl FnOnce() -> hal::Result<()>) -> Result<()> {
-        self.engine.wait_by(stream, SITE, wait)?;
-        self.pool.release_to_threshold();
-        Ok(())
-    }
 }
+
 /// The handle or address on one device of each registered kernel and variable, by its host address.
 #[derive(Default)]
 pub struct Loaded(pub RwLock<BTreeMap<usize, usize>>);

@@ -1,11 +1,11 @@
-//! Memory that the back end allocates in stream order by itself: that of created pools, and of graphs.
+//! Memory that the back end allocates in stream order by itself: that of pools, and of graphs.
 
 use crate::state::history::is_readable;
 use cuferry_core::hal::{MemoryKind, PointerInfo, pools::RawPool};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 
-/// A pool that the program has created.
+/// A pool whose handle the program has.
 #[derive(Clone, Copy)]
 pub struct Pool {
     pub raw: RawPool,

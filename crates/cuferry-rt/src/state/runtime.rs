@@ -18,6 +18,7 @@ use cuferry_core::{
     Choice, Settings,
     hal::{
         cpu::{Config, Machine},
+        pools::RawPool,
         services::{Inventory, Mipmap},
     },
     memory::Registry,
@@ -50,6 +51,8 @@ pub struct Runtime {
     pub held: Mutex<BTreeMap<usize, Held>>,
     pub ordered: OrderedMemory,
     pub pools: Handles<Pool>,
+    /// Each device's, once the program has asked for one of its pools. They outlive a reset.
+    pub default_pools: Vec<OnceLock<RawPool>>,
     pub streams: Handles<LiveStream>,
     pub events: Handles<Event>,
     pub arrays: Handles<Array>,
@@ -139,6 +142,7 @@ impl Runtime {
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         Ok(Self {
             devices: (0..inventory.device_count()).map(|_| RwLock::default()).collect(),
+            default_pools: vec![OnceLock::new(); inventory.device_count()],
             inventory,
             settings,
             registry: Arc::default(),

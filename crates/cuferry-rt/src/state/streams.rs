@@ -1,10 +1,13 @@
 //! Live streams and events, and finding them by their handles.
 
 use super::{device::Device, runtime};
-use crate::error::Result;
+use crate::{
+    codes,
+    error::{Error, Result},
+};
 use cuferry_core::{
     Operation, StreamId, calls,
-    hal::{RawEvent, RawStream},
+    hal::{RawEvent, RawStream, graphs::Restricted},
     order::StreamKey,
 };
 use std::{cell::Cell, sync::Arc};
@@ -46,6 +49,16 @@ impl LiveStream {
                 Some(own.1)
             }
         }
+    }
+
+    /// A call's own refusal, unless a capture refuses the stream, which comes first.
+    #[cold]
+    pub fn refusal(&self, error: Error) -> Error {
+        self.device
+            .admit(Restricted::Use(self.raw))
+            .err()
+            .filter(|_| error.code < codes::CAPTURE_UNSUPPORTED)
+            .unwrap_or(error)
     }
 
     pub fn id(&self) -> StreamId {

@@ -4,7 +4,7 @@ use super::State;
 use crate::{
     Code, LaunchAttribute, RawEvent, RawStream,
     cpu::{Outcome, Refusal, device::Device, new_handle, scheduler::Resolved},
-    graphs::{CaptureInfo, Node, RawGraph, RawNode},
+    graphs::{CaptureInfo, EdgeData, Link, Node, RawGraph, RawNode},
 };
 use parking_lot::MutexGuard;
 use std::{
@@ -34,26 +34,57 @@ pub struct Capture {
     /// The first is the stream in which it began.
     members: Vec<Member>,
     /// The nodes that each event recorded in it stands for.
-    events: HashMap<RawEvent, Vec<RawNode>>,
+    events: HashMap<RawEvent, Vec<Link>>,
 }
 
 struct Member {
     stream: Resolved,
     /// The nodes that the stream's next one will follow.
-    last: Vec<RawNode>,
+    last: Frontier,
+}
+
+/// Nodes and the data of their edges, in the two lists that a program is shown.
+#[derive(Default)]
+struct Frontier {
+    nodes: Vec<RawNode>,
+    data: Vec<EdgeData>,
+}
+
+impl Frontier {
+    fn of(links: &[Link]) -> Self {
+        let mut made = Self::default();
+        made.add(links);
+        made
+    }
+
+    fn add(&mut self, links: &[Link]) {
+        for &(node, data) in links {
+            if !self.nodes.contains(&node) {
+                self.nodes.push(node);
+                self.data.push(data);
+            }
+        }
+    }
+
+    fn links(&self) -> Vec<Link> {
+        self.nodes.iter().copied().zip(self.data.iter().copied()).collect()
+    }
 }
 
 /// What a call that no graph can hold is about.
 #[derive(Clone, Copy)]
 pub enum Unrecordable {
-    /// Work for a stream.
+    /// A use of a stream that needs no node.
+    Use(RawStream),
+    /// Work for a stream, or a question about it.
     Work(RawStream),
     /// A query of a stream, or a wait for it.
     Stream(RawStream),
     /// A query of an event, or a wait for it.
     Event(RawEvent),
     Device,
-    Allocation,
+    /// Any other call that only a relaxed capture allows.
+    Unsafe,
 }
 
 impl Capture {
@@ -90,17 +121,13 @@ impl Capture {
     }
 }
 
-fn add_new(last: &mut Vec<RawNode>, nodes: &[RawNode]) {
-    for node in nodes {
-        if !last.contains(node) {
-            last.push(*node);
-        }
-    }
-}
-
 fn implicit() -> Refusal {
     let why = "the legacy default stream cannot be used while a stream that synchronises with it is being captured";
     Refusal::new(Code::CAPTURE_IMPLICIT, why)
+}
+
+fn captured_event() -> Refusal {
+    Refusal::new(Code::CAPTURED_EVENT, "the event was last recorded in a capture")
 }
 
 fn not_capturing() -> Refusal {
@@ -112,8 +139,29 @@ impl State {
         self.captures.iter().any(|capture| capture.graph == graph)
     }
 
-    pub fn abandon_capture(&mut self, index: usize) {
+    fn remove_capture(&mut self, index: usize) -> Capture {
         let capture = self.captures.swap_remove(index);
+        self.spent_events.extend(capture.events.keys());
+        capture
+    }
+
+    /// Notes that an event's latest record is no longer one of a capture's.
+    pub fn release_event(&mut self, event: RawEvent) {
+        self.spent_events.remove(&event);
+        self.captures.iter_mut().for_each(|capture| _ = capture.events.remove(&event));
+    }
+
+    /// Refuses an event whose latest record will never happen.
+    fn check_event(&self, event: RawEvent) -> Outcome {
+        let is_lost = |capture: &Capture| capture.broken_by.is_some() && capture.events.contains_key(&event);
+        match self.spent_events.contains(&event) || self.captures.iter().any(is_lost) {
+            true => Err(Refusal::invalid("the event was last recorded in a capture that has ended or is broken")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn abandon_capture(&mut self, index: usize) {
+        let capture = self.remove_capture(index);
         if capture.owns_graph {
             self.discard(capture.graph);
         }
@@ -126,8 +174,21 @@ impl State {
 
     /// As [`place`](Self::place), for a call that gives the stream work.
     fn place_for_work(&mut self, stream: Resolved) -> Outcome<Option<(usize, usize)>> {
-        self.break_if(|capture| capture.is_implied_by(stream), implicit)?;
+        self.break_implied(stream)?;
         self.place(stream).map(|place| self.captures[place.0].check().map(|()| place)).transpose()
+    }
+
+    /// As [`place`](Self::place), for a call that makes the stream wait for an event.
+    fn place_for_wait(&mut self, stream: Resolved, event: RawEvent) -> Outcome<Option<(usize, usize)>> {
+        let place = self.place_for_work(stream)?;
+        match (self.check_event(event), place) {
+            (Err(why), Some((index, _))) => Err(self.captures[index].invalidate(why)),
+            (outcome, _) => outcome.map(|()| place),
+        }
+    }
+
+    fn break_implied(&mut self, stream: Resolved) -> Outcome {
+        self.break_if(|capture| capture.is_implied_by(stream), implicit)
     }
 
     /// Invalidates the captures that are hit, and fails if there are any.
@@ -146,8 +207,9 @@ impl Device {
         Ok((self.shared.graphs.state.lock(), stream))
     }
 
-    pub(super) fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[RawNode])>) -> Outcome {
+    pub(super) fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[Link])>) -> Outcome {
         let (mut state, stream) = self.with_stream(stream)?;
+        state.break_implied(stream)?;
         if mode > RELAXED {
             return Err(Refusal::invalid(format!("there is no capture mode {mode}")));
         } else if stream.is_legacy {
@@ -157,8 +219,11 @@ impl Device {
             return Err(Refusal::new(Code::ILLEGAL_STATE, "the stream or the graph is already being captured"));
         }
         let (graph, last) = match into {
-            Some((graph, after)) => state.graph(graph)?.check_members(after).map(|()| (graph, after.to_vec()))?,
-            None => (state.create_graph(), Vec::new()),
+            Some((graph, after)) => {
+                state.graph(graph)?.check_members(&Vec::from_iter(after.iter().map(|link| link.0)))?;
+                (graph, Frontier::of(after))
+            }
+            None => (state.create_graph(), Frontier::default()),
         };
         self.shared.graphs.has_captured.store(true, Relaxed);
         state.captures.push(Capture {
@@ -176,24 +241,25 @@ impl Device {
 
     pub(super) fn end_capture(&self, stream: RawStream) -> Outcome<RawGraph> {
         let (mut state, stream) = self.with_stream(stream)?;
+        state.break_implied(stream)?;
         let (index, member) = state.place(stream).ok_or_else(not_capturing)?;
         if member != 0 {
             let why = "the capture began in another stream, and must end there";
             return Err(state.captures[index].invalidate(Refusal::new(Code::CAPTURE_UNMATCHED, why)));
         }
         let capture = &state.captures[index];
-        let joined = state.graph(capture.graph)?.ancestors(&capture.members[0].last);
-        let outcome = if capture.mode != RELAXED && capture.thread != thread::current().id() {
+        let joined = state.graph(capture.graph)?.ancestors(&capture.members[0].last.nodes);
+        let outcome = if !capture.members.iter().flat_map(|it| &it.last.nodes).all(|node| joined.contains(node)) {
+            let why = "a stream that joined the capture has work that the first stream does not wait for";
+            Err(Refusal::new(Code::CAPTURE_UNJOINED, why))
+        } else if capture.mode != RELAXED && capture.thread != thread::current().id() {
             let why = "a capture that is not relaxed must be ended by the thread that began it";
             Err(Refusal::new(Code::CAPTURE_WRONG_THREAD, why))
-        } else if capture.members.iter().flat_map(|member| &member.last).all(|node| joined.contains(node)) {
-            capture.check()
         } else {
-            let why = "a stream that joined the capture has work that the first stream does not wait for";
-            capture.check().and(Err(Refusal::new(Code::CAPTURE_UNJOINED, why)))
+            Ok(())
         };
-        outcome.inspect_err(|_| state.abandon_capture(index))?;
-        Ok(state.captures.swap_remove(index).graph)
+        capture.check().and(outcome).inspect_err(|_| state.abandon_capture(index))?;
+        Ok(state.remove_capture(index).graph)
     }
 
     pub fn capture_info(&self, stream: RawStream) -> Outcome<CaptureInfo> {
@@ -207,21 +273,22 @@ impl Device {
         Ok(state.place(stream).map_or_else(CaptureInfo::default, |(index, member)| {
             let Capture { id, graph, ref broken_by, ref members, .. } = state.captures[index];
             let status = if broken_by.is_some() { CaptureInfo::INVALIDATED } else { CaptureInfo::ACTIVE };
-            let last = &members[member].last;
-            CaptureInfo { status, id, graph, last_nodes: last.as_ptr() as usize, count: last.len() }
+            let Frontier { nodes, data } = &members[member].last;
+            let (last_nodes, last_data) = (nodes.as_ptr() as usize, data.as_ptr() as usize);
+            CaptureInfo { status, id, graph, last_nodes, last_data, count: nodes.len() }
         }))
     }
 
-    pub(super) fn update_capture(&self, stream: RawStream, nodes: &[RawNode], replaces: bool) -> Outcome {
+    pub(super) fn update_capture(&self, stream: RawStream, links: &[Link], replaces: bool) -> Outcome {
         let (mut state, stream) = self.with_stream(stream)?;
         let (index, member) = state.place_for_work(stream)?.ok_or_else(not_capturing)?;
         let graph = state.graph(state.captures[index].graph)?;
-        nodes.iter().try_for_each(|&node| graph.check_members(&[node]))?;
+        links.iter().try_for_each(|&(node, _)| graph.check_members(&[node]))?;
         let last = &mut state.captures[index].members[member].last;
         if replaces {
-            last.clear();
+            *last = Frontier::default();
         }
-        add_new(last, nodes);
+        last.add(links);
         Ok(())
     }
 
@@ -240,11 +307,15 @@ impl Device {
         }
         let (mut state, stream) = self.with_stream(stream)?;
         let Some((index, member)) = state.place_for_work(stream)? else { return Ok(None) };
-        let (graph, after) = (state.captures[index].graph, state.captures[index].members[member].last.clone());
+        let (graph, after) = (state.captures[index].graph, state.captures[index].members[member].last.links());
         // SAFETY: the caller's promise.
-        let work = unsafe { state.adopt(self, &node, attributes) }?;
+        let work = unsafe { state.adopt(self, &node, attributes) }.map_err(|why| match node {
+            Node::Kernel(_) => state.captures[index].invalidate(why),
+            _ => why,
+        })?;
         let added = work.node;
-        state.captures[index].members[member].last = vec![state.insert(graph, &after, work)?];
+        state.captures[index].members[member].last =
+            Frontier::of(&[(state.insert(graph, &after, work)?, EdgeData::default())]);
         Ok(Some(added))
     }
 
@@ -263,10 +334,10 @@ impl Device {
         }
         let (mut state, stream) = self.with_stream(stream)?;
         let place = state.place_for_work(stream)?;
-        state.captures.iter_mut().for_each(|capture| _ = capture.events.remove(&event));
+        state.release_event(event);
         let Some((index, member)) = place else { return Ok(false) };
         let capture = &mut state.captures[index];
-        capture.events.insert(event, capture.members[member].last.clone());
+        capture.events.insert(event, capture.members[member].last.links());
         Ok(true)
     }
 
@@ -277,7 +348,7 @@ impl Device {
         }
         let (_, was_recorded) = self.shared.scheduler.describe_event(event.as_raw())?;
         let (mut state, stream) = self.with_stream(stream)?;
-        let place = state.place_for_work(stream)?;
+        let place = state.place_for_wait(stream, event)?;
         let source = state.captures.iter().position(|capture| capture.events.contains_key(&event));
         match (place, source) {
             (None, None) => Ok(false),
@@ -296,11 +367,10 @@ impl Device {
                 Err(state.captures[index].invalidate(Refusal::new(Code::CAPTURE_IMPLICIT, why)))
             }
             (_, Some(index)) => {
-                state.captures[index].check()?;
                 let Capture { members, events, .. } = &mut state.captures[index];
                 let member = place.map_or(members.len(), |(_, member)| member);
-                members.extend(place.is_none().then(|| Member { stream, last: Vec::new() }));
-                add_new(&mut members[member].last, &events[&event]);
+                members.extend(place.is_none().then(|| Member { stream, last: Frontier::default() }));
+                members[member].last.add(&events[&event]);
                 Ok(true)
             }
         }
@@ -314,25 +384,55 @@ impl Device {
         let unsupported = |why: &'static str| move || Refusal::new(Code::CAPTURE_UNSUPPORTED, why);
         let mut state = self.shared.graphs.state.lock();
         match call {
+            Unrecordable::Use(stream) => {
+                _ = state.place_for_work(self.shared.scheduler.resolve(self.ordinal, stream)?)?
+            }
             Unrecordable::Work(stream) | Unrecordable::Stream(stream) => {
                 let stream = self.shared.scheduler.resolve(self.ordinal, stream)?;
-                state.place_for_work(stream)?;
+                state.break_implied(stream)?;
                 let why = "the stream is being captured, and a graph cannot hold this call";
                 state.break_if(|capture| capture.member(stream).is_some(), unsupported(why))?;
             }
             Unrecordable::Event(event) => {
-                let why = || Refusal::new(Code::CAPTURED_EVENT, "the event was last recorded in a capture");
-                state.break_if(|capture| capture.events.contains_key(&event), why)?;
+                state.check_event(event)?;
+                state.break_if(|capture| capture.events.contains_key(&event), captured_event)?;
             }
             Unrecordable::Device => {
                 let why = "the call waits for the whole device, and one of its streams is being captured";
                 state.break_if(|capture| capture.uses(self.ordinal), unsupported(why))?;
             }
-            Unrecordable::Allocation => {}
+            Unrecordable::Unsafe => {}
         }
-        let is_unsafe = !matches!(call, Unrecordable::Work(_));
+        let is_unsafe = !matches!(call, Unrecordable::Use(_) | Unrecordable::Work(_));
         let why = "a capture that is not relaxed forbids allocating, querying and waiting until it ends";
         state.break_if(|capture| is_unsafe && capture.forbids_unsafe_calls(), unsupported(why))
+    }
+
+    /// Refuses an event whose latest record was in a capture, and breaks none.
+    pub fn check_uncaptured(&self, event: RawEvent) -> Outcome {
+        if !self.shared.graphs.may_have_captures() {
+            return Ok(());
+        }
+        let state = self.shared.graphs.state.lock();
+        state.check_event(event)?;
+        if state.captures.iter().any(|it| it.events.contains_key(&event)) { Err(captured_event()) } else { Ok(()) }
+    }
+
+    /// Forgets an event, which is about to be destroyed.
+    pub fn forget_event(&self, event: RawEvent) {
+        if self.shared.graphs.may_have_captures() {
+            self.shared.graphs.state.lock().release_event(event);
+        }
+    }
+
+    /// Captures a node that records the event, or else one that waits for it.
+    pub(super) fn capture_event(&self, stream: RawStream, event: RawEvent, records: bool) -> Outcome {
+        if !records {
+            let (mut state, stream) = self.with_stream(stream)?;
+            state.place_for_wait(stream, event)?;
+        }
+        // SAFETY: the node touches no memory.
+        unsafe { self.must_capture(stream, if records { Node::Record(event) } else { Node::Wait(event) }) }
     }
 
     /// Ends the capture that began in a stream, which is about to be destroyed.

@@ -24,7 +24,7 @@ impl State {
                 text += &self.cluster(child, details)?;
             }
         }
-        text.extend(graph.edges().map(|(from, to)| format!("node_{} -> node_{};\n", from.0, to.0)));
+        text.extend(graph.edges().map(|(from, to, _)| format!("node_{} -> node_{};\n", from.0, to.0)));
         Ok(text + "}\n")
     }
 }

@@ -18,7 +18,7 @@ use crate::{
         queues::{Job, JobKind},
         scheduler::{Placed, Scheduler, Task},
     },
-    graphs::RawExecutable,
+    graphs::{Node, RawExecutable},
 };
 use parking_lot::{Condvar, Mutex};
 use std::{
@@ -71,7 +71,7 @@ impl State {
         stream: RawStream,
     ) -> Outcome {
         self.executable(handle)?;
-        let Self { executables, memory, .. } = self;
+        let Self { executables, memory, spent_events, .. } = self;
         let Some(executable) = executables.get_mut(&handle) else { return Ok(()) };
         let steps = &executable.flat.steps;
         memory.admit(steps, executable.flags & AUTO_FREE != 0)?;
@@ -123,6 +123,11 @@ impl State {
         executable.end = Some(devices[home].shared.scheduler.replay(home, stream, executable.end, &mut placed)?);
         executable.launches += 1;
         memory.note_launch(steps);
+        for step in steps {
+            if let Node::Record(event) = step.work.node {
+                spent_events.remove(&event);
+            }
+        }
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::executable::Step;
 use crate::{
-    MemoryKind, RawStream,
+    Code, MemoryKind, RawStream,
     cpu::{
         Outcome, Refusal,
         device::Device,
@@ -31,6 +31,7 @@ pub struct GraphAllocation {
     block: Arc<Block>,
     graph: OnceLock<RawGraph>,
     is_freed_in_its_graph: AtomicBool,
+    is_settled: AtomicBool,
     /// Whether it counts as reserved: from a launch or an upload until a trim.
     is_reserved: AtomicBool,
 }
@@ -40,10 +41,22 @@ impl GraphAllocation {
         _ = self.graph.set(graph);
     }
 
+    /// Settles that its own graph does not free it, unless that has a node for it already.
+    pub fn settle(&self) {
+        self.is_settled.store(true, Relaxed);
+    }
+
     pub fn freed_in(&self, graph: RawGraph) -> Outcome {
-        match self.is_freed_in_its_graph.fetch_or(self.graph.get() == Some(&graph), Relaxed) {
-            true => Err(Refusal::invalid(format!("the graph that allocates {:#x} also frees it", self.block.base))),
-            false => Ok(()),
+        let (is_its_own, base) = (self.graph.get() == Some(&graph), self.block.base);
+        if is_its_own && self.is_settled.load(Relaxed) {
+            Err(Refusal::invalid(format!(
+                "{base:#x} is freed by another graph, or its own was instantiated without freeing it"
+            )))
+        } else if self.is_freed_in_its_graph.fetch_or(is_its_own, Relaxed) {
+            Err(Refusal::invalid(format!("the graph that allocates {base:#x} also frees it")))
+        } else {
+            self.settle();
+            Ok(())
         }
     }
 }
@@ -67,14 +80,17 @@ impl GraphMemory {
     /// Gives an allocation node its address.
     pub fn reserve(&mut self, device: &Device, node: &mut AllocationNode) -> Outcome<Arc<GraphAllocation>> {
         let (space, ordinal) = (device.shared.space.clone(), device.ordinal_of(node.pool.location)?);
-        if node.pool.allocation_type != PoolProperties::PINNED || node.pool.handle_types != 0 {
-            return Err(Refusal::invalid("a graph allocates only cudaMemAllocationTypePinned, with no handle types"));
+        if node.pool.allocation_type != PoolProperties::PINNED {
+            return Err(Refusal::invalid("a graph allocates only cudaMemAllocationTypePinned"));
+        } else if node.pool.handle_types != 0 {
+            return Err(Refusal::new(Code::NOT_SUPPORTED, "a graph's memory cannot be shared with other processes"));
         }
         let block = space.allocate_block(MemoryKind::Device, node.bytes, ordinal)?;
         // The list of peers is the caller's, and no CPU device needs it.
         (node.address, node.peers, node.peer_count) = (block.base, 0, 0);
-        let (graph, is_freed_in_its_graph, is_reserved) = Default::default();
-        let allocation = Arc::new(GraphAllocation { space, block, graph, is_freed_in_its_graph, is_reserved });
+        let (graph, is_freed_in_its_graph, is_settled, is_reserved) = Default::default();
+        let allocation =
+            Arc::new(GraphAllocation { space, block, graph, is_freed_in_its_graph, is_settled, is_reserved });
         self.all.retain(|_, other| other.strong_count() > 0);
         self.all.insert(node.address, Arc::downgrade(&allocation));
         Ok(allocation)

@@ -12,16 +12,20 @@ mod executable;
 mod launch;
 mod memory;
 mod objects;
+mod pairing;
 mod services;
 mod structure;
 mod work;
 
 pub(super) use capture::{THREAD_MODE, Unrecordable};
 
-use crate::graphs::{RawExecutable, RawGraph, RawNode, RawUserObject};
+use crate::{
+    RawEvent,
+    graphs::{RawExecutable, RawGraph, RawNode, RawUserObject},
+};
 use parking_lot::Mutex;
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -39,6 +43,8 @@ struct State {
     owners: HashMap<RawNode, RawGraph>,
     executables: HashMap<RawExecutable, executable::Executable>,
     captures: Vec<capture::Capture>,
+    /// The events whose latest record was in a capture that has ended.
+    spent_events: HashSet<RawEvent>,
     memory: memory::GraphMemory,
     objects: HashMap<RawUserObject, objects::Entry>,
 }

@@ -57,9 +57,9 @@ impl References {
 }
 
 fn check_count(count: u32) -> Outcome {
-    match (1..=i32::MAX as u32).contains(&count) {
+    match count > 0 {
         true => Ok(()),
-        false => Err(Refusal::invalid(format!("a count of references must be from 1 to INT_MAX, and is {count}"))),
+        false => Err(Refusal::invalid("a count of references cannot be 0")),
     }
 }
 
@@ -79,6 +79,9 @@ impl State {
 
     pub fn retain(&mut self, handle: RawUserObject, count: u32, graph: Option<(RawGraph, u32)>) -> Outcome {
         check_count(count)?;
+        if count > i32::MAX as u32 {
+            return Err(Refusal::invalid(format!("{count} references are more than INT_MAX")));
+        }
         let object = self.objects.get(&handle).and_then(|entry| entry.object.upgrade());
         let object = object.ok_or_else(|| dead("user object", handle.0))?;
         if let Some((graph, flags)) = graph {
@@ -94,7 +97,9 @@ impl State {
 
     pub fn release(&mut self, handle: RawUserObject, count: u32, graph: Option<RawGraph>) -> Outcome {
         check_count(count)?;
-        self.references(handle, graph)?.remove(handle, count)
+        let references = self.references(handle, graph)?;
+        // As on a GPU, a graph that has no reference has nothing to release.
+        if graph.is_some() && !references.0.contains_key(&handle) { Ok(()) } else { references.remove(handle, count) }
     }
 
     /// A graph's references, or else the program's.

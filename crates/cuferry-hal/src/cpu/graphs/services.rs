@@ -6,11 +6,11 @@ use super::{
     work::{Work, no_conditions},
 };
 use crate::{
-    Code, LaunchAttribute, RawEvent, RawStream, Result,
+    Backend, Code, LaunchAttribute, RawEvent, RawStream, Result,
     cpu::{Outcome, Refusal, services::Served},
     graphs::{
-        AttributeValue, CaptureInfo, Captures, Executables, Graphs, HostNode, Node, RawExecutable, RawGraph, RawNode,
-        RawUserObject, UpdateReport,
+        AttributeValue, CaptureInfo, Captures, CopyNode, Edge, EdgeData, Executables, Graphs, HostNode,
+        InstantiationReport, Link, Node, RawExecutable, RawGraph, RawNode, RawUserObject, Restricted, UpdateReport,
     },
 };
 use std::{
@@ -20,7 +20,8 @@ use std::{
 };
 
 /// The `CUlaunchAttributeID`s that a kernel node can have.
-const NODE_ATTRIBUTES: [u32; 8] = [1, 2, 4, 5, 8, 9, 10, 14];
+const NODE_ATTRIBUTES: [u32; 8] = [1, 2, 4, 5, PRIORITY, 9, 10, 14];
+const PRIORITY: u32 = 8;
 
 impl Served {
     fn with<T>(&self, call: &'static str, body: impl FnOnce(&mut State) -> Outcome<T>) -> Result<T> {
@@ -39,7 +40,7 @@ impl State {
 }
 
 impl Captures for Served {
-    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[RawNode])>) -> Result<()> {
+    fn begin_capture(&self, stream: RawStream, mode: u32, into: Option<(RawGraph, &[Link])>) -> Result<()> {
         self.device.call("begin_capture", || self.device.begin_capture(stream, mode, into))
     }
 
@@ -55,9 +56,9 @@ impl Captures for Served {
         self.device.call("capture_info", || self.device.capture_info(stream))
     }
 
-    fn update_capture(&self, stream: RawStream, nodes: &[RawNode], flags: u32) -> Result<()> {
+    fn update_capture(&self, stream: RawStream, links: &[Link], flags: u32) -> Result<()> {
         self.device.call("update_capture", || match flags {
-            0 | 1 => self.device.update_capture(stream, nodes, flags == 1),
+            0 | 1 => self.device.update_capture(stream, links, flags == 1),
             _ => Err(Refusal::invalid(format!("the flags are {flags}, and say neither to add nor to set"))),
         })
     }
@@ -68,13 +69,21 @@ impl Captures for Served {
     }
 
     fn capture_event(&self, stream: RawStream, event: RawEvent, records: bool) -> Result<()> {
-        let node = if records { Node::Record(event) } else { Node::Wait(event) };
-        // SAFETY: the node touches no memory.
-        self.device.call("capture_event", || unsafe { self.device.must_capture(stream, node) })
+        self.device.call("capture_event", || self.device.capture_event(stream, event, records))
     }
 
-    fn admit_allocation(&self) -> Result<()> {
-        self.device.outside_captures(Unrecordable::Allocation).map_err(|why| why.in_call("allocate"))
+    unsafe fn capture_copy(&self, stream: RawStream, copy: &CopyNode) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.device.call("capture_copy", || unsafe { self.device.must_capture(stream, Node::Copy(*copy)) })
+    }
+
+    fn admit(&self, call: Restricted) -> Result<()> {
+        let call = match call {
+            Restricted::Unsafe => Unrecordable::Unsafe,
+            Restricted::Use(stream) => Unrecordable::Use(stream),
+            Restricted::Question(stream) => Unrecordable::Work(stream),
+        };
+        self.device.outside_captures(call).map_err(|why| why.in_call("admit"))
     }
 }
 
@@ -124,7 +133,7 @@ impl Graphs for Served {
             if let (Node::Allocate(given), Node::Allocate(made)) = (&mut *node, work.node) {
                 given.address = made.address;
             }
-            state.insert(graph, after, work)
+            state.insert(graph, &Vec::from_iter(after.iter().map(|&it| (it, EdgeData::default()))), work)
         })
     }
 
@@ -137,13 +146,14 @@ impl Graphs for Served {
             // SAFETY: the caller's promise.
             let mut work = unsafe { state.adopt(&self.device, new, &[]) }?;
             let old = &mut state.vertex(node)?.work;
-            if old.node.kind() != new.kind()
-                || work.memory.is_some()
-                || only_in.is_none() && matches!(new, Node::Child(_))
-            {
+            if old.node.kind() != new.kind() || work.memory.is_some() {
                 return Err(Refusal::invalid("the node is of another type"));
             } else if let Some(executable) = only_in {
                 return state.change(executable, node, work);
+            } else if let (Node::Child(old), Node::Child(new)) = (old.node, work.node) {
+                state.vertex(node)?.work.node = Node::Child(state.copy_child(new)?);
+                state.discard(old);
+                return Ok(());
             }
             work.attributes = mem::take(&mut old.attributes);
             *old = work;
@@ -162,10 +172,14 @@ impl Graphs for Served {
         })
     }
 
-    fn set_node_attribute(&self, node: RawNode, id: u32, &value: &AttributeValue) -> Result<()> {
+    fn set_node_attribute(&self, node: RawNode, id: u32, value: &AttributeValue) -> Result<()> {
+        let mut value = *value;
         self.with("set_node_attribute", |state| {
             let work = state.kernel_with(node, id)?;
-            let mut changed = work.clone();
+            let (mut changed, (least, greatest)) = (work.clone(), self.device.properties().priorities);
+            if id == PRIORITY {
+                value = [u64::from((value[0] as i32).clamp(greatest, least) as u32), 0, 0, 0, 0, 0, 0, 0];
+            }
             changed.attributes.retain(|it| it.id != id);
             // Zero is what an attribute that was never set reads as.
             changed.attributes.extend((value != [0; 8]).then_some(LaunchAttribute { id, value }));
@@ -186,20 +200,21 @@ impl Graphs for Served {
         })
     }
 
-    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<RawNode>> {
+    fn neighbours(&self, node: RawNode, later: bool) -> Result<Vec<Link>> {
         self.with("neighbours", |state| match later {
             true => {
-                Ok(state.graph(state.owner(node)?)?.edges().filter(|edge| edge.0 == node).map(|edge| edge.1).collect())
+                let leaving = state.graph(state.owner(node)?)?.edges().filter(|edge| edge.0 == node);
+                Ok(leaving.map(|(_, to, data)| (to, data)).collect())
             }
             false => Ok(state.vertex(node)?.after.clone()),
         })
     }
 
-    fn edges(&self, graph: RawGraph) -> Result<Vec<(RawNode, RawNode)>> {
+    fn edges(&self, graph: RawGraph) -> Result<Vec<Edge>> {
         self.with("edges", |state| Ok(state.graph(graph)?.edges().collect()))
     }
 
-    fn set_edges(&self, graph: RawGraph, edges: &[(RawNode, RawNode)], present: bool) -> Result<()> {
+    fn set_edges(&self, graph: RawGraph, edges: &[Edge], present: bool) -> Result<()> {
         self.with("set_edges", |state| state.set_edges(graph, edges, present))
     }
 
@@ -217,8 +232,15 @@ impl Graphs for Served {
 }
 
 impl Executables for Served {
-    fn instantiate(&self, graph: RawGraph, flags: u64) -> Result<RawExecutable> {
-        self.with("instantiate", |state| state.instantiate(&self.device, graph, flags))
+    fn instantiate(
+        &self,
+        graph: RawGraph,
+        flags: u64,
+        report: Option<&mut InstantiationReport>,
+    ) -> Result<RawExecutable> {
+        self.admit(Restricted::Unsafe)?;
+        let mut unwanted = InstantiationReport::default();
+        self.with("instantiate", |state| state.instantiate(&self.device, graph, flags, report.unwrap_or(&mut unwanted)))
     }
 
     fn executable_flags(&self, executable: RawExecutable) -> Result<u64> {
@@ -226,6 +248,7 @@ impl Executables for Served {
     }
 
     unsafe fn destroy_executable(&self, executable: RawExecutable) -> Result<()> {
+        self.admit(Restricted::Unsafe)?;
         self.with("destroy_executable", |state| {
             state.executables.remove(&executable).map(drop).ok_or_else(|| dead("executable graph", executable.0))
         })

@@ -4,12 +4,16 @@ use super::{State, objects::References, work::Work};
 use crate::{
     Code,
     cpu::{Outcome, Refusal, new_handle},
-    graphs::{Node, RawGraph, RawNode},
+    graphs::{Edge, EdgeData, Link, Node, RawGraph, RawNode},
 };
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// Copying and flattening recurse into child graphs.
 pub const DEEPEST_NESTING: usize = 64;
+
+/// A `CUgraphDependencyType`, and the last of a kernel's ports.
+const PROGRAMMATIC: u8 = 1;
+const LAUNCH_COMPLETION_PORT: u8 = 2;
 
 #[derive(Default)]
 pub struct Graph {
@@ -17,24 +21,25 @@ pub struct Graph {
     pub nodes: BTreeMap<RawNode, Vertex>,
     pub objects: References,
     /// Whether a node owns it.
-    is_child: bool,
+    pub is_child: bool,
+    /// Whether it was ever given a node that allocates or frees. As on a GPU, one that was refused counts.
+    pub has_memory_nodes: bool,
+    /// The nodes that no other follows, in the order in which they became so.
+    pub last: Vec<RawNode>,
 }
 
 pub struct Vertex {
     pub work: Work,
-    pub after: Vec<RawNode>,
+    /// Whatever an edge's data allows, the node waits for all of the earlier one.
+    pub after: Vec<Link>,
     /// The node that it was cloned from.
     pub original: Option<RawNode>,
 }
 
 impl Graph {
-    pub fn has_memory_nodes(&self) -> bool {
-        self.nodes.values().any(|vertex| vertex.work.memory.is_some())
-    }
-
     /// Refuses what cannot be done to a graph that allocates or frees.
     pub fn refuse_memory_nodes(&self, attempt: &str) -> Outcome {
-        match self.has_memory_nodes() {
+        match self.has_memory_nodes {
             true => Err(Refusal::new(Code::NOT_SUPPORTED, format!("a graph that allocates or frees cannot {attempt}"))),
             false => Ok(()),
         }
@@ -54,26 +59,33 @@ impl Graph {
         let (mut found, mut open) = (HashSet::new(), nodes.to_vec());
         while let Some(node) = open.pop() {
             if let Some(vertex) = self.nodes.get(&node).filter(|_| found.insert(node)) {
-                open.extend(&vertex.after);
+                open.extend(vertex.after.iter().map(|link| link.0));
             }
         }
         found
     }
 
-    pub fn edges(&self) -> impl Iterator<Item = (RawNode, RawNode)> {
-        self.nodes.iter().flat_map(|(&to, vertex)| vertex.after.iter().map(move |&from| (from, to)))
+    pub fn edges(&self) -> impl Iterator<Item = Edge> {
+        self.nodes.iter().flat_map(|(&to, vertex)| vertex.after.iter().map(move |&(from, data)| (from, to, data)))
     }
 
-    /// Every node, after those that it follows. The order depends only on that of the last nodes, and on that of each
-    /// node's edges, which is how an update pairs the nodes of two graphs.
+    /// Notes that these nodes have lost an edge to a later one.
+    fn note_unfollowed(&mut self, nodes: impl IntoIterator<Item = RawNode>) {
+        for node in nodes {
+            if !self.edges().any(|edge| edge.0 == node) {
+                self.last.push(node);
+            }
+        }
+    }
+
+    /// Every node, after those that it follows.
     pub fn sorted(&self) -> Outcome<Vec<RawNode>> {
         let cycle = || Refusal::invalid("the graph's edges form a cycle");
-        let followed: HashSet<RawNode> = self.edges().map(|(from, _)| from).collect();
         let (mut order, mut is_placed) = (Vec::new(), HashMap::new());
-        for &last in self.nodes.keys().filter(|node| !followed.contains(node)) {
+        for &last in &self.last {
             let mut path = vec![(last, self.nodes[&last].after.iter())];
             while let Some((node, earlier)) = path.last_mut() {
-                match earlier.next().map(|&next| (next, is_placed.get(&next))) {
+                match earlier.next().map(|&(next, _)| (next, is_placed.get(&next))) {
                     Some((_, Some(true))) => {}
                     Some((_, Some(false))) => return Err(cycle()),
                     Some((next, None)) => {
@@ -117,22 +129,20 @@ impl State {
     }
 
     /// Adds checked work to a graph. A child graph is copied.
-    pub fn insert(&mut self, graph: RawGraph, after: &[RawNode], mut work: Work) -> Outcome<RawNode> {
+    pub fn insert(&mut self, graph: RawGraph, after: &[Link], mut work: Work) -> Outcome<RawNode> {
         let parent = self.graph(graph)?;
-        parent.check_members(after)?;
+        parent.check_members(&Vec::from_iter(after.iter().map(|link| link.0)))?;
+        after.iter().try_for_each(|&(from, data)| check_edge(&parent.nodes[&from].work.node, &work.node, data))?;
         if parent.is_child && work.memory.is_some() {
             return Err(Refusal::new(Code::NOT_SUPPORTED, "a child graph cannot allocate or free"));
         }
+        self.graph_mut(graph)?.has_memory_nodes |= work.memory.is_some();
         match (&mut work.node, &work.memory) {
-            (Node::Child(child), _) => {
-                self.graph(*child)?.refuse_memory_nodes("be a child")?;
-                self.check_depth(*child, 1)?;
-                *child = self.copy_graph(*child, true)?;
-            }
+            (Node::Child(child), _) => *child = self.copy_child(*child)?,
             (Node::Allocate(_), Some(memory)) => memory.allocated_in(graph),
             (Node::Free(address), Some(memory)) => {
                 let frees_it = |it: &Vertex| matches!(it.work.node, Node::Free(other) if other == *address);
-                if parent.nodes.values().any(frees_it) {
+                if self.graph(graph)?.nodes.values().any(frees_it) {
                     return Err(Refusal::invalid(format!("the graph already frees {address:#x}")));
                 }
                 memory.freed_in(graph)?;
@@ -140,9 +150,18 @@ impl State {
             _ => {}
         }
         let node = RawNode(new_handle());
-        self.graph_mut(graph)?.nodes.insert(node, Vertex { work, after: after.to_vec(), original: None });
+        let parent = self.graph_mut(graph)?;
+        parent.last.retain(|&other| after.iter().all(|link| link.0 != other));
+        parent.last.push(node);
+        parent.nodes.insert(node, Vertex { work, after: after.to_vec(), original: None });
         self.owners.insert(node, graph);
         Ok(node)
+    }
+
+    pub fn copy_child(&mut self, child: RawGraph) -> Outcome<RawGraph> {
+        self.graph(child)?.refuse_memory_nodes("be a child")?;
+        self.check_depth(child, 1)?;
+        self.copy_graph(child, true)
     }
 
     pub fn check_depth(&self, graph: RawGraph, depth: usize) -> Outcome {
@@ -160,11 +179,12 @@ impl State {
         let source = self.graph(original)?;
         let handles: HashMap<_, _> = source.nodes.keys().map(|&node| (node, RawNode(new_handle()))).collect();
         let copy = |(node, vertex): (&RawNode, &Vertex)| {
-            let after = vertex.after.iter().map(|earlier| handles[earlier]).collect();
+            let after = vertex.after.iter().map(|&(earlier, data)| (handles[&earlier], data)).collect();
             (handles[node], Vertex { work: vertex.work.clone(), after, original: Some(*node) })
         };
-        let mut graph =
-            Graph { nodes: source.nodes.iter().map(copy).collect(), objects: source.objects.clone(), is_child };
+        let (nodes, objects) = (source.nodes.iter().map(copy).collect(), source.objects.clone());
+        let last = source.last.iter().map(|node| handles[node]).collect();
+        let mut graph = Graph { nodes, objects, is_child, has_memory_nodes: false, last };
         for vertex in graph.nodes.values_mut() {
             if let Node::Child(child) = &mut vertex.work.node {
                 *child = self.copy_graph(*child, true)?;
@@ -199,8 +219,10 @@ impl State {
         }
         let graph = self.graph_mut(handle)?;
         graph.refuse_memory_nodes("lose a node")?;
-        graph.nodes.values_mut().for_each(|vertex| vertex.after.retain(|&earlier| earlier != node));
+        graph.nodes.values_mut().for_each(|vertex| vertex.after.retain(|link| link.0 != node));
         if let Some(vertex) = graph.nodes.remove(&node) {
+            graph.last.retain(|&other| other != node);
+            graph.note_unfollowed(vertex.after.iter().map(|link| link.0));
             self.forget(node, &vertex);
         }
         Ok(())
@@ -213,26 +235,42 @@ impl State {
         }
     }
 
-    /// Adds or removes all the edges, or none.
-    pub fn set_edges(&mut self, graph: RawGraph, edges: &[(RawNode, RawNode)], present: bool) -> Outcome {
-        let (graph, mut seen) = (self.graph_mut(graph)?, HashSet::new());
+    /// Adds or removes edges. As on a GPU, those before a refused one stay as they were made.
+    pub fn set_edges(&mut self, graph: RawGraph, edges: &[Edge], present: bool) -> Outcome {
+        let graph = self.graph_mut(graph)?;
         if !present && !edges.is_empty() {
             graph.refuse_memory_nodes("lose an edge")?;
         }
-        for &(from, to) in edges {
+        for &(from, to, data) in edges {
             graph.check_members(&[from, to])?;
-            if graph.nodes[&to].after.contains(&from) == present || !seen.insert((from, to)) {
+            if graph.nodes[&to].after.iter().any(|link| link.0 == from) == present {
                 let state = if present { "already" } else { "not" };
                 return Err(Refusal::invalid(format!("the edge from {:#x} to {:#x} is {state} there", from.0, to.0)));
+            } else if present {
+                check_edge(&graph.nodes[&from].work.node, &graph.nodes[&to].work.node, data)?;
+                graph.nodes.entry(to).and_modify(|vertex| vertex.after.push((from, data)));
+                graph.last.retain(|&other| other != from);
+            } else {
+                graph.nodes.entry(to).and_modify(|vertex| vertex.after.retain(|link| link.0 != from));
+                graph.note_unfollowed([from]);
             }
         }
-        for &(from, to) in edges {
-            graph.nodes.entry(to).and_modify(|vertex| match present {
-                true => vertex.after.push(from),
-                false => vertex.after.retain(|&earlier| earlier != from),
-            });
-        }
         Ok(())
+    }
+}
+
+/// Refuses data that an edge between these nodes cannot have.
+fn check_edge(from: &Node, to: &Node, data: EdgeData) -> Outcome {
+    let is_kernel = |node: &Node| matches!(node, Node::Kernel(_));
+    let is_possible = match (data.kind, data.from_port) {
+        (0, 0) => true,
+        (0, LAUNCH_COMPLETION_PORT) => is_kernel(from),
+        (PROGRAMMATIC, 1..=LAUNCH_COMPLETION_PORT) => is_kernel(from) && is_kernel(to),
+        _ => false,
+    };
+    match is_possible && data.to_port == 0 && data.reserved == [0; 5] {
+        true => Ok(()),
+        false => Err(Refusal::invalid(format!("an edge between these nodes cannot have {data:?}"))),
     }
 }
 

@@ -59,7 +59,7 @@ impl Work {
                 }?)
             }
             Node::Copy(copy) => {
-                let transfer = device.box_transfer(&copy)?;
+                let transfer = device.box_transfer(&copy.to_box())?;
                 // Host memory that is no longer pinned or managed may no longer be there at all.
                 let mut sides = self.kinds.into_iter().flatten().zip([transfer.target.kind(), transfer.source.kind()]);
                 if sides.any(|(then, now)| then != MemoryKind::Pageable && now == MemoryKind::Pageable) {
@@ -114,7 +114,7 @@ impl State {
             }
             Node::Wait(event) | Node::Record(event) => _ = device.shared.scheduler.describe_event(event.as_raw())?,
             Node::Copy(copy) => {
-                work.kinds = Some(device.box_transfer(copy).map(|it| [it.target.kind(), it.source.kind()])?)
+                work.kinds = Some(device.box_transfer(&copy.to_box()).map(|it| [it.target.kind(), it.source.kind()])?)
             }
             Node::Allocate(allocation) => work.memory = Some(self.memory.reserve(device, allocation)?),
             Node::Free(address) => work.memory = Some(self.memory.find(*address)?),

@@ -1,8 +1,8 @@
 //! The functions that take the parameters of any type of node, which is the only way to add a conditional one.
 
 use super::{
-    EdgeData, ask, check_edges,
-    nodes::{add, set},
+    ask, links,
+    nodes::{add_linked, set},
     parameters,
 };
 use crate::{
@@ -11,20 +11,21 @@ use crate::{
     codes,
     error::{Error, Result, require},
 };
-use cuferry_core::hal::graphs::{Node, RawExecutable, RawGraph, RawNode};
+use cuferry_core::hal::graphs::{EdgeData, Node, RawExecutable, RawGraph, RawNode};
 
 /// `cudaGraphNodeParams` begins with the type, and has the union of all parameters at this offset.
 const UNION: usize = 16;
 /// A copy's parameters begin with flags, and have the `cudaMemcpy3DParms` at this offset.
 const VOLUME: usize = 16;
+/// A reserved word follows the union.
+const LAST_WORD: usize = 248;
 
 exports! {
     cudaGraphAddNode(
         out: Out<RawNode>, graph: RawGraph, after: In<RawNode>, data: In<EdgeData>, count: usize, given: Out<u8>,
     ) = |call| {
-        check_edges(data, count)?;
         let mut node = read(given.given())?;
-        add(call, out, graph, after, count, &mut node)?;
+        add_linked(call, out, graph, &links(after, data, count)?, &mut node)?;
         match node {
             Node::Allocate(made) => given.at(UNION).set(made),
             Node::Conditional(made) => given.at(UNION).set(made),
@@ -41,7 +42,10 @@ exports! {
 
 fn read(given: In<u8>) -> Result<Node> {
     let [kind, reserved @ ..] = given.cast::<[u32; 4]>().get("the parameters")?;
-    require!(reserved == [0; 3], "the parameters' reserved fields must be zero");
+    require!(
+        reserved == [0; 3] && given.at(LAST_WORD).optional() == Some(0_u64),
+        "the parameters' reserved fields must be zero"
+    );
     let word = || given.at::<usize>(UNION).get("the parameters");
     match kind {
         0 => parameters::kernel(given.at(UNION)),

@@ -1,40 +1,43 @@
 //! Capturing streams.
 
-use super::{EdgeData, check_edges};
+use super::{links, structure::check_lossless};
 use crate::{
     abi::{In, Out},
     call::{Invocation, exports},
+    codes,
     error::{Result, require},
     state::{
-        runtime,
+        captures, runtime,
         streams::{LiveStream, find},
     },
 };
 use cuferry_core::{
     Operation,
-    hal::graphs::{CaptureInfo, RawGraph, RawNode},
+    hal::{
+        Code,
+        graphs::{CaptureInfo, EdgeData, Link, RawGraph, RawNode},
+    },
 };
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::slice;
 
 const LAST_MODE: u32 = 2;
-/// The data of a stream's edges are all zero, so one list serves every answer that is no longer.
-static ORDINARY_EDGES: [EdgeData; 4096] = [[0; 8]; 4096];
-
-static HAS_CAPTURED: AtomicBool = AtomicBool::new(false);
+/// The failures of `cudaStreamEndCapture` that still end the capture.
+const ENDINGS: [Code; 3] = [Code::CAPTURE_INVALIDATED, Code::CAPTURE_UNJOINED, Code::CAPTURE_WRONG_THREAD];
 
 exports! {
     cudaStreamBeginCapture | cudaStreamBeginCapture_ptsz(stream: usize, mode: u32) =
         |call| begin(call, stream, mode, None);
     cudaStreamBeginCaptureToGraph | cudaStreamBeginCaptureToGraph_ptsz(
         stream: usize, graph: RawGraph, after: In<RawNode>, data: In<EdgeData>, count: usize, mode: u32,
-    ) = |call| {
-        check_edges(data, count)?;
-        begin(call, stream, mode, Some((graph, after.list(count, "dependencies")?)))
-    };
+    ) = |call| begin(call, stream, mode, Some((graph, &links(after, data, count)?)));
     cudaStreamEndCapture | cudaStreamEndCapture_ptsz(stream: usize, out: Out<RawGraph>) = |call| {
         out.offer(RawGraph::default());
         let LiveStream { device, raw, .. } = find(call.stream(stream))?;
-        out.offer(device.services.end_capture(raw)?);
+        let ended = device.services.end_capture(raw);
+        if ended.as_ref().err().is_none_or(|error| ENDINGS.contains(&error.code)) {
+            captures::note_end();
+        }
+        out.offer(ended?);
         Ok(())
     };
     cudaStreamIsCapturing | cudaStreamIsCapturing_ptsz(stream: usize, out: Out<u32>) = |call| {
@@ -43,18 +46,21 @@ exports! {
     };
     cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_ptsz(
         stream: usize, status: Out<u32>, id: Out<u64>, graph: Out<RawGraph>, nodes: Out<usize>,
-        data: Out<*const EdgeData>, count: Out<usize>,
+        data: Out<usize>, count: Out<usize>,
     ) = |call| {
         let (status, LiveStream { device, raw, .. }) = (status.required()?, find(call.stream(stream))?);
         require!(data.is_null() || !nodes.is_null(), "the edges' data can be asked for only with the dependencies");
         let info = device.services.capture_info(raw)?;
         if info.status == CaptureInfo::ACTIVE {
-            let has_room = data.is_null() || info.count <= ORDINARY_EDGES.len();
-            require!(has_room, "there are too many edges to give their data");
+            match (nodes.is_null(), data.is_null()) {
+                (false, true) => check_lossless(last_data(&info))?,
+                (_, false) => require!(info.last_data != 0 || info.count == 0, codes::NOT_SUPPORTED, "edges' data needs a driver for CUDA 12.3"),
+                _ => {}
+            }
             id.offer(info.id);
             graph.offer(info.graph);
             nodes.offer(info.last_nodes);
-            data.offer(ORDINARY_EDGES.as_ptr());
+            data.offer(info.last_data);
             count.offer(info.count);
         }
         status.set(info.status)
@@ -62,11 +68,9 @@ exports! {
     cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_ptsz(
         stream: usize, nodes: In<RawNode>, data: In<EdgeData>, count: usize, flags: u32,
     ) = |call| {
-        check_edges(data, count)?;
-        // The list may be the stream's own, which this call changes.
-        let nodes = nodes.list(count, "dependencies")?.to_vec();
+        let links = links(nodes, data, count)?;
         let LiveStream { device, raw, .. } = find(call.stream(stream))?;
-        Ok(device.services.update_capture(raw, &nodes, flags)?)
+        Ok(device.services.update_capture(raw, &links, flags)?)
     };
     cudaThreadExchangeStreamCaptureMode(mode: Out<u32>) = |_| {
         let new = mode.given().get("the mode")?;
@@ -75,15 +79,18 @@ exports! {
     };
 }
 
-/// Whether the program has ever begun a capture through this runtime.
-#[inline]
-pub fn has_captured() -> bool {
-    HAS_CAPTURED.load(Relaxed)
+fn last_data(info: &CaptureInfo) -> &[EdgeData] {
+    match info.last_data {
+        0 => &[],
+        // SAFETY: the back end's list has this length, and lasts until the stream's next call.
+        first => unsafe { slice::from_raw_parts(first as *const EdgeData, info.count) },
+    }
 }
 
-fn begin(call: &Invocation, stream: usize, mode: u32, into: Option<(RawGraph, &[RawNode])>) -> Result<()> {
+fn begin(call: &Invocation, stream: usize, mode: u32, into: Option<(RawGraph, &[Link])>) -> Result<()> {
     let stream = find(call.stream(stream))?;
-    HAS_CAPTURED.store(true, Relaxed);
+    captures::note_begin();
     // A capture that began in the middle of another thread's copy would take a part of it, so this waits for its turn.
-    Ok(stream.submit(Operation::Brief, || stream.device.services.begin_capture(stream.raw, mode, into))?)
+    let begun = stream.submit(Operation::Brief, || stream.device.services.begin_capture(stream.raw, mode, into));
+    Ok(begun.inspect_err(|_| captures::note_end())?)
 }

@@ -13,9 +13,12 @@ use crate::{
 use cuferry_core::{
     Operation,
     calls::{Api, GraphCall},
-    hal::graphs::{RawExecutable, RawGraph, RawNode, UpdateReport},
+    hal::graphs::{InstantiationReport, RawExecutable, RawGraph, RawNode, Restricted, UpdateReport},
 };
-use std::sync::{Arc, LazyLock};
+use std::{
+    cell::Cell,
+    sync::{Arc, LazyLock},
+};
 
 /// What a fault's explanation calls a launch.
 static NAME: LazyLock<Arc<str>> = LazyLock::new(|| "a graph".into());
@@ -28,22 +31,24 @@ const UPLOAD: u64 = 2;
 struct Instantiation {
     flags: u64,
     stream: usize,
-    error_node: RawNode,
-    result: u32,
+    report: InstantiationReport,
 }
 
 exports! {
     cudaGraphInstantiate | cudaGraphInstantiateWithFlags(
         out: Out<RawExecutable>, graph: RawGraph, flags: u64,
     ) = |call| {
-        out.required()?.set(instantiate(call, graph, flags)?)
+        out.required()?.set(instantiate(call, graph, flags, None)?)
     };
     cudaGraphInstantiateWithParams | cudaGraphInstantiateWithParams_ptsz(
         out: Out<RawExecutable>, graph: RawGraph, given: Out<Instantiation>,
     ) = |call| {
         let asked = given.given().get("the parameters")?;
-        let made = out.required().and_then(|out| out.set(instantiate_and_upload(call, graph, asked)?));
-        given.set(Instantiation { error_node: RawNode::default(), result: made.is_err().into(), ..asked }).and(made)
+        let report = Cell::new(InstantiationReport::default());
+        let made = out.required().and_then(|out| out.set(instantiate_and_upload(call, graph, asked, &report)?));
+        let InstantiationReport { node, result } = report.get();
+        let report = InstantiationReport { node, result: result.max(made.is_err().into()) };
+        given.set(Instantiation { report, ..asked }).and(made)
     };
     cudaGraphExecGetFlags(executable: RawExecutable, out: Out<u64>) =
         |_| out.set(ask(|it| it.executable_flags(executable))?);
@@ -80,15 +85,30 @@ fn numbered(number: i32) -> Result<Arc<Device>> {
     runtime::ready().and_then(|runtime| runtime.device(runtime.ordinal(number)?))
 }
 
-fn instantiate(call: &Invocation, graph: RawGraph, flags: u64) -> Result<RawExecutable> {
+fn instantiate(
+    call: &Invocation,
+    graph: RawGraph,
+    flags: u64,
+    report: Option<&Cell<InstantiationReport>>,
+) -> Result<RawExecutable> {
     let device = runtime::current()?;
-    let executable = device.with_room(|| device.services.instantiate(graph, flags))?;
+    let executable = device.with_room(|| {
+        let mut found = InstantiationReport::default();
+        let made = device.services.instantiate(graph, flags, report.and(Some(&mut found)));
+        report.inspect(|report| report.set(found));
+        made
+    })?;
     watched::note_nodes(call, executable, graph);
     Ok(executable)
 }
 
-fn instantiate_and_upload(call: &Invocation, graph: RawGraph, asked: Instantiation) -> Result<RawExecutable> {
-    let executable = instantiate(call, graph, asked.flags & !UPLOAD)?;
+fn instantiate_and_upload(
+    call: &Invocation,
+    graph: RawGraph,
+    asked: Instantiation,
+    report: &Cell<InstantiationReport>,
+) -> Result<RawExecutable> {
+    let executable = instantiate(call, graph, asked.flags & !UPLOAD, Some(report))?;
     if asked.flags & UPLOAD != 0 {
         upload(call, executable, asked.stream).inspect_err(|_| _ = destroy(call, executable))?;
     }
@@ -96,6 +116,7 @@ fn instantiate_and_upload(call: &Invocation, graph: RawGraph, asked: Instantiati
 }
 
 fn destroy(call: &Invocation, executable: RawExecutable) -> Result<()> {
+    runtime::current()?.admit(Restricted::Unsafe)?;
     // Told first, since another thread may be given the same handle as soon as it is destroyed.
     watched::tell(call, GraphCall::Destroy(executable.as_raw()));
     // SAFETY: the program is done with the handle.

@@ -9,26 +9,21 @@ mod structure;
 mod user_objects;
 pub mod watched;
 
-pub use capture::has_captured;
-
-use crate::{
-    abi::In,
-    codes,
-    error::{Result, require},
-    state::runtime,
+use crate::{abi::In, error::Result, state::runtime};
+use cuferry_core::hal::{
+    self,
+    graphs::{EdgeData, Link, RawNode},
+    services::Services,
 };
-use cuferry_core::hal::{self, services::Services};
-
-/// `cudaGraphEdgeData`. It is 0 for an ordinary edge.
-type EdgeData = [u8; 8];
 
 /// Makes a call on the thread's device.
 fn ask<T>(call: impl FnOnce(&dyn Services) -> hal::Result<T>) -> Result<T> {
     Ok(call(&*runtime::current()?.services)?)
 }
 
-fn check_edges(data: In<EdgeData>, count: usize) -> Result<()> {
-    let are_ordinary = data.is_null() || data.list(count, "edges' data")?.iter().all(|edge| *edge == [0; 8]);
-    require!(are_ordinary, codes::NOT_SUPPORTED, "cuferry makes only ordinary edges, whose data is all zero");
-    Ok(())
+/// Pairs nodes with the data of their edges, which are ordinary if there is no list of it.
+fn links(nodes: In<RawNode>, data: In<EdgeData>, count: usize) -> Result<Vec<Link>> {
+    let (nodes, data) =
+        (nodes.list(count, "nodes")?, data.list(if data.is_null() { 0 } else { count }, "edges' data")?);
+    Ok(nodes.iter().enumerate().map(|(index, &node)| (node, data.get(index).copied().unwrap_or_default())).collect())
 }

@@ -1,7 +1,7 @@
 //! Adding nodes, and reading and changing their parameters.
 
 use super::{
-    ask,
+    ask, links,
     parameters::{self, KernelParameters},
     watched,
 };
@@ -16,7 +16,7 @@ use crate::{
     state::{ordered::Entry, runtime},
 };
 use cuferry_core::hal::graphs::{
-    AllocationNode, AttributeValue, FillNode, HostNode, Node, RawExecutable, RawGraph, RawNode,
+    AllocationNode, AttributeValue, FillNode, HostNode, Link, Node, RawExecutable, RawGraph, RawNode,
 };
 
 /// Gives the parameters of a node, if it is of this variant.
@@ -154,7 +154,7 @@ exports! {
         |call| set(call, Some(of), node, parameters::wait(event)?);
 }
 
-pub fn add(
+fn add(
     call: &Invocation,
     out: Out<RawNode>,
     graph: RawGraph,
@@ -162,9 +162,27 @@ pub fn add(
     count: usize,
     work: &mut Node,
 ) -> Result<()> {
-    let (out, after) = (out.required()?, after.list(count, "dependencies")?);
+    add_linked(call, out, graph, &links(after, In::NULL, count)?, work)
+}
+
+pub fn add_linked(
+    call: &Invocation,
+    out: Out<RawNode>,
+    graph: RawGraph,
+    after: &[Link],
+    work: &mut Node,
+) -> Result<()> {
+    let out = out.required()?;
+    // The back end adds a node only with ordinary edges, so the others follow.
+    let (ordinary, others): (Vec<Link>, Vec<Link>) = after.iter().partition(|(_, data)| data.is_ordinary());
+    let ordinary = Vec::from_iter(ordinary.into_iter().map(|(node, _)| node));
     // SAFETY: the program vouches for the node's parameters and its work.
-    let node = ask(|it| unsafe { it.add_node(graph, after, work) })?;
+    let node = ask(|it| unsafe { it.add_node(graph, &ordinary, work) })?;
+    if !others.is_empty() {
+        let edges = Vec::from_iter(others.into_iter().map(|(from, data)| (from, node, data)));
+        // SAFETY: the program has not been given the node.
+        ask(|it| it.set_edges(graph, &edges, true).inspect_err(|_| _ = unsafe { it.destroy_node(node) }))?;
+    }
     if let Node::Allocate(AllocationNode { pool, address, bytes, .. }) = *work {
         let ordinal = pool.location.ordinal().unwrap_or(0);
         runtime::get()?.ordered.add(address, Entry { bytes, ordinal, is_of_graph: true });

@@ -21,7 +21,7 @@ use crate::{
 use cuferry_core::{
     calls::{Kind, Memcpy},
     hal::{
-        LaunchShape, RawFunction,
+        LaunchShape, RawEvent, RawFunction,
         graphs::{AllocationNode, FillNode, HostNode, KernelNode, Node},
         pools::Access,
     },
@@ -100,12 +100,17 @@ pub fn host(given: In<HostNode>) -> Result<Node> {
     Ok(Node::Host(host))
 }
 
+fn event_of(handle: usize) -> Result<RawEvent> {
+    require!(handle != 0, "the event is null");
+    Ok(streams::find_event(handle)?.raw)
+}
+
 pub fn record(event: usize) -> Result<Node> {
-    Ok(Node::Record(streams::find_event(event)?.raw))
+    Ok(Node::Record(event_of(event)?))
 }
 
 pub fn wait(event: usize) -> Result<Node> {
-    Ok(Node::Wait(streams::find_event(event)?.raw))
+    Ok(Node::Wait(event_of(event)?))
 }
 
 pub fn allocation(given: In<AllocationNode>) -> Result<Node> {

@@ -1,12 +1,13 @@
 //! Whole graphs, and their edges.
 
-use super::{EdgeData, ask, check_edges, watched};
+use super::{ask, links, watched};
 use crate::{
     abi::{In, Out},
     call::exports,
+    codes,
     error::{Result, require},
 };
-use cuferry_core::hal::graphs::{RawGraph, RawNode};
+use cuferry_core::hal::graphs::{EdgeData, RawGraph, RawNode};
 use std::{
     ffi::{CStr, c_char},
     iter,
@@ -47,16 +48,16 @@ exports! {
         give([(out, ask(|it| it.nodes(graph, true))?)], None, count)
     };
     cudaGraphNodeGetDependencies(node: RawNode, out: Out<RawNode>, data: Out<EdgeData>, count: Out<usize>) = |_| {
-        give([(out, ask(|it| it.neighbours(node, false))?)], Some(data), count)
+        give_neighbours(node, false, out, data, count)
     };
     cudaGraphNodeGetDependentNodes(node: RawNode, out: Out<RawNode>, data: Out<EdgeData>, count: Out<usize>) = |_| {
-        give([(out, ask(|it| it.neighbours(node, true))?)], Some(data), count)
+        give_neighbours(node, true, out, data, count)
     };
     cudaGraphGetEdges(
         graph: RawGraph, from: Out<RawNode>, to: Out<RawNode>, data: Out<EdgeData>, count: Out<usize>,
     ) = |_| {
-        let (earlier, later) = ask(|it| it.edges(graph))?.into_iter().unzip();
-        give([(from, earlier), (to, later)], Some(data), count)
+        let (earlier, later, all) = ask(|it| it.edges(graph))?.into_iter().collect();
+        give([(from, earlier), (to, later)], Some((data, all)), count)
     };
     cudaGraphAddDependencies(
         graph: RawGraph, from: In<RawNode>, to: In<RawNode>, data: In<EdgeData>, count: usize,
@@ -70,24 +71,47 @@ exports! {
     };
 }
 
+/// Refuses to leave out the data of edges that are not ordinary.
+pub fn check_lossless(data: &[EdgeData]) -> Result<()> {
+    let are_ordinary = data.iter().all(EdgeData::is_ordinary);
+    require!(are_ordinary, codes::LOSSY_QUERY, "an edge is not ordinary: give a list for the edges' data too");
+    Ok(())
+}
+
+fn give_neighbours(
+    node: RawNode,
+    later: bool,
+    out: Out<RawNode>,
+    data: Out<EdgeData>,
+    count: Out<usize>,
+) -> Result<()> {
+    let (nodes, all) = ask(|it| it.neighbours(node, later))?.into_iter().unzip();
+    give([(out, nodes)], Some((data, all)), count)
+}
+
 /// Gives lists of one length. Without room for them, `count` gets that length. With it, `count` says how much there
 /// is, and gets how much was used.
 fn give<const N: usize>(
     lists: [(Out<RawNode>, Vec<RawNode>); N],
-    data: Option<Out<EdgeData>>,
+    data: Option<(Out<EdgeData>, Vec<EdgeData>)>,
     count: Out<usize>,
 ) -> Result<()> {
-    let (length, data) = (lists[0].1.len(), data.filter(|data| !data.is_null()));
-    if lists.iter().all(|(out, _)| out.is_null()) && data.is_none() {
+    let length = lists[0].1.len();
+    if lists.iter().all(|(out, _)| out.is_null()) && data.as_ref().is_none_or(|(out, _)| out.is_null()) {
         return count.set(length);
     }
     let room = count.given().get("the count")?;
     require!(lists.iter().all(|(out, _)| !out.is_null()), "a list for the nodes is null");
+    require!(room > 0 || length == 0, "the list has no room: give a null one to ask for the count");
     require!(room <= MOST_ROOM, "a list cannot have room for {room} nodes");
+    match data {
+        Some((out, all)) if out.is_null() => check_lossless(&all[..length.min(room)])?,
+        Some((out, all)) => out.set_all(all.into_iter().chain(iter::repeat(EdgeData::default())).take(room))?,
+        None => {}
+    }
     for (out, nodes) in lists {
         out.set_all(nodes.into_iter().chain(iter::repeat(RawNode::default())).take(room))?;
     }
-    data.map_or(Ok(()), |data| data.set_all(iter::repeat_n([0; 8], room)))?;
     count.set(length.min(room))
 }
 
@@ -98,8 +122,7 @@ fn set_edges(
     count: usize,
     present: bool,
 ) -> Result<()> {
-    check_edges(data, count)?;
-    let (from, to) = (from.list(count, "earlier nodes")?, to.list(count, "later nodes")?);
-    let edges = Vec::from_iter(from.iter().copied().zip(to.iter().copied()));
+    let (from, to) = (links(from, data, count)?, to.list(count, "later nodes")?);
+    let edges = Vec::from_iter(from.into_iter().zip(to).map(|((from, data), &to)| (from, to, data)));
     ask(|it| it.set_edges(graph, &edges, present))
 }

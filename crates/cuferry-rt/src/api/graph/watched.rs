@@ -7,7 +7,7 @@ use cuferry_core::{
         self, Api, CopySide, Extent, GraphCall, GraphNode, Kind, Memcpy, NodeWork, Rows, StreamHandle, is_watched,
     },
     hal::{
-        BoxSide,
+        BoxCopy, BoxSide,
         graphs::{CaptureInfo, KernelNode, Node, RawExecutable, RawGraph, RawNode},
     },
 };
@@ -59,7 +59,9 @@ pub fn last_captured(stream: StreamHandle) -> Option<(usize, NodeWork)> {
 /// Appends a graph's nodes, each after those that it follows. Its first nodes follow those at `entry`.
 fn flatten(graph: RawGraph, entry: &[usize], all: &mut Vec<GraphNode>) -> Option<()> {
     let (mut earlier, mut later) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-    for (from, to) in ask(|it| it.edges(graph)).ok()? {
+    for (from, to, data) in ask(|it| it.edges(graph)).ok()? {
+        // The checker cannot tell how much of the earlier kernel such an edge waits for.
+        data.is_ordinary().then_some(())?;
         earlier.entry(to).or_default().push(from);
         later.entry(from).or_default().push(to);
     }
@@ -101,7 +103,8 @@ fn describe(node: &Node) -> Option<NodeWork> {
         Node::Kernel(kernel) => describe_kernel(kernel),
         Node::Copy(copy) => {
             let (extent, kind) = (Extent::Volume(copy.extent), Kind::from_raw(kind_of(&copy)));
-            NodeWork::Copy(Memcpy { target: side(copy.target), source: side(copy.source), extent, kind })
+            let BoxCopy { target, source, .. } = copy.to_box();
+            NodeWork::Copy(Memcpy { target: side(target), source: side(source), extent, kind })
         }
         Node::Fill(fill) => {
             let (fill, target) = (fill.to_box()?, Rows { address: fill.address, pitch: fill.pitch, ..Rows::default() });
