@@ -364,6 +364,18 @@ def findings_of_an_endless_kernel(folder):
         expect_in(process.stderr.read(), "error[out-of-bounds]", "found 1 error")
 
 
+def checked_variables(folder):
+    source = """\
+template <class T> __device__ T each = 1;
+__device__ int next() { static int count = 2; return count++; }
+__global__ void add(int at) { (&each<int>)[at] += next(); }
+int main(int count, char**) { add<<<1, 1>>>(count - 1); return cudaDeviceSynchronize(); }
+"""
+    folder.write({"app.cu": source})
+    folder.run(folder.cuferry, "check", "app.cu")
+    expect_in(folder.run(folder.cuferry, "check", "app.cu", "beyond", status=1), "out-of-bounds", "`each<int>`")
+
+
 def debugger(folder):
     folder.write({"app.cu": APP})
     folder.cc("-g", "-G", "app.cu")
@@ -397,7 +409,7 @@ def programs():
 
 def tool():
     tests = [cmake, checked_ctest, clang, mixed_files, relocatable_code, shared_library, make, run_and_its_cache]
-    tests += [errors, refusals, host_function_in_kernel]
+    tests += [errors, refusals, host_function_in_kernel, checked_variables]
     tests += [windows_text_and_spaces, floating_point_settings, findings_of_an_endless_kernel, debugger, coverage]
     return {test.__name__: test for test in tests}
 

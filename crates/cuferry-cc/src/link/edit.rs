@@ -3,7 +3,6 @@
 use super::{graph::Graph, table, thread_locals::redirect};
 use crate::{
     assembly::{self, Statement},
-    exports::VariableKind,
     hooks,
 };
 use std::collections::HashSet;
@@ -35,11 +34,14 @@ pub fn edit(graph: &Graph<'_>, unit: usize, is_checked: bool) -> String {
         _ => None,
     };
     let variables = graph.exports.iter().filter(|(owner, export)| *owner == unit && export.kind.is_some());
-    let sections = variables.map(|(_, export)| assembly.section_of(export.symbol));
-    let read_only: HashSet<&str> = sections.filter(|name| name.starts_with(".rodata")).collect();
-    let mut text = String::with_capacity(assembly.text.len());
+    let variables: HashSet<&str> = variables.map(|(_, export)| assembly.section_of(export.symbol)).collect();
+    let (mut text, mut last_section) = (String::with_capacity(assembly.text.len()), "");
     for statement @ Statement { line, section, word, operands } in assembly::statements(assembly.text) {
-        if word == ".section" && (VariableKind::of_section(section).is_some() || read_only.contains(section)) {
+        if is_checked && section != last_section && variables.contains(last_section) {
+            text += &format!("\t.zero {RED_ZONE}\n");
+        }
+        last_section = section;
+        if word == ".section" && variables.contains(section) {
             // The host may copy to a variable that kernels cannot write.
             text +=
                 &line.replacen(".rodata", ".data", 1).replacen(",\"a\"", ",\"aw\"", 1).replacen(",\"aG", ",\"awG", 1);
@@ -56,7 +58,7 @@ pub fn edit(graph: &Graph<'_>, unit: usize, is_checked: bool) -> String {
         } else if let Some(call) = hooks::for_device(&statement, is_checked) {
             text += &call;
         } else if let Some(bytes) =
-            word.strip_suffix(':').filter(|_| is_checked).and_then(|name| red_zone(graph, unit, name))
+            word.strip_suffix(':').filter(|_| is_checked).and_then(|name| red_zone(graph, unit, name, &variables))
         {
             text += &format!("\t.zero {bytes}\n{line}");
         } else if !statement.has_references() || section.starts_with(".debug") {
@@ -70,9 +72,6 @@ pub fn edit(graph: &Graph<'_>, unit: usize, is_checked: bool) -> String {
         }
         text.push('\n');
     }
-    for section in assembly.sections.iter().filter(|it| is_checked && VariableKind::of_section(it.name).is_some()) {
-        text += &format!("\t.section {},\"aw\",@progbits\n\t.zero {RED_ZONE}\n", section.name);
-    }
     text
 }
 
@@ -85,10 +84,10 @@ fn is_shared_guard(section: &str) -> bool {
     section.starts_with(".tbss._ZGV") || section == ".tbss.__tls_guard"
 }
 
-/// The bytes to leave before a label.
-fn red_zone(graph: &Graph<'_>, unit: usize, label: &str) -> Option<usize> {
+/// The bytes to leave before a label. `variables` has the sections of the device variables.
+fn red_zone(graph: &Graph<'_>, unit: usize, label: &str, variables: &HashSet<&str>) -> Option<usize> {
     let definition @ (_, symbol) = (unit, graph.units[unit].symbol(label).filter(|symbol| symbol.bytes > 0)?);
-    let is_variable = VariableKind::of_section(graph.section(definition).name).is_some();
+    let is_variable = variables.contains(graph.section(definition).name);
     table::is_shared(graph, definition)
         .then(|| symbol.bytes.next_multiple_of(SHARED_RED_ZONE))
         .or(is_variable.then_some(RED_ZONE))

@@ -11,9 +11,9 @@ use crate::{
     services::{Resource, Sampler},
 };
 
-const LAYERED: u32 = 0x01;
+pub(super) const LAYERED: u32 = 0x01;
 const SURFACE: u32 = 0x02;
-const CUBEMAP: u32 = 0x04;
+pub(super) const CUBEMAP: u32 = 0x04;
 const GATHER: u32 = 0x08;
 
 /// Width in bytes, height and depth, with 1 for an axis that the array lacks.

@@ -1,7 +1,9 @@
 //! Texture and surface objects. A handle is the address of a description, which kernels read.
 
 use super::{
-    Outcome, Refusal, executor,
+    Outcome, Refusal,
+    arrays::{CUBEMAP, LAYERED},
+    executor,
     space::{AddressSpace, Block},
 };
 use crate::{
@@ -17,8 +19,10 @@ use std::{
 
 const ADDRESS_ALIGNMENT: usize = 512;
 const PITCH_ALIGNMENT: usize = 32;
-/// The driver's `CU_TRSF_READ_AS_INTEGER`.
-const READS_INTEGERS: u32 = 1;
+// The driver's `CU_TRSF_*` flags.
+const READS_INTEGERS: u32 = 0x01;
+const NORMALIZED_COORDINATES: u32 = 0x02;
+const SRGB: u32 = 0x10;
 
 #[derive(Default)]
 pub(super) struct Textures {
@@ -51,17 +55,24 @@ impl Textures {
             let is_aligned = address.is_multiple_of(ADDRESS_ALIGNMENT) && pitch.is_multiple_of(PITCH_ALIGNMENT);
             let detail = "a texture's address must be a multiple of 512, and its pitch of 32";
             is_aligned
-                .then_some((Weak::new(), address, format, [width, height, 1], pitch))
+                .then_some((Weak::new(), address, format, [width, height, 1], pitch, 0))
                 .ok_or_else(|| Refusal::invalid(detail))
         };
-        let (array, data, format, extent, row_bytes) = match *resource {
+        let (array, data, format, extent, row_bytes, array_flags) = match *resource {
             Resource::Array(handle) | Resource::Mipmap { first: handle, .. } => {
                 let array = space.array(handle.as_raw())?;
                 if array.block.ordinal != ordinal {
                     return Err(Refusal::dead_handle("array", handle.as_raw()));
                 }
                 let (format, extent) = (array.shape.format, array.shape.extent.map(|len| len.max(1)));
-                (Arc::downgrade(&array.block), array.block.base, format, extent, extent[0] * format.bytes())
+                (
+                    Arc::downgrade(&array.block),
+                    array.block.base,
+                    format,
+                    extent,
+                    extent[0] * format.bytes(),
+                    array.shape.flags,
+                )
             }
             Resource::Linear { address, format, bytes } => linear(address, format, [bytes / format.bytes(), 1], 0)?,
             Resource::Pitched { address, format, extent, pitch } => linear(address, format, extent, pitch)?,
@@ -75,7 +86,8 @@ impl Textures {
             channel_count: format.count as u32,
             address_modes: sampler.address_modes,
             filter_mode: sampler.filter_mode,
-            flags: sampler.flags,
+            flags: sampler.flags | if array_flags & CUBEMAP != 0 { NORMALIZED_COORDINATES } else { 0 },
+            coordinate_steps: coordinate_steps(extent, array_flags),
             border: border(format, sampler),
         });
         let handle = &raw const *description as usize;
@@ -111,25 +123,46 @@ impl Textures {
     }
 }
 
+/// A GPU rounds a normalised coordinate down to a fixed point, which is finer for a large texture.
+fn coordinate_steps([width, height, depth]: [usize; 3], array_flags: u32) -> f32 {
+    let depth = if array_flags & (LAYERED | CUBEMAP) == 0 { depth } else { 0 };
+    let bits = match width.max(height).max(4 * depth) {
+        ..=8192 => 21,
+        8193..=65536 => 22,
+        _ => 23,
+    };
+    (1 << bits) as f32
+}
+
 /// A GPU stores the border's colour as one more element, so it has only the format's channels and precision.
 fn border(format: ChannelFormat, sampler: &Sampler) -> [u8; 16] {
-    let stored = |value: f32| {
-        let fraction = |lowest: f32, scale: f32| (value.clamp(lowest, 1.0) * scale).round_ties_even() as i32 as u32;
-        match format.channel {
-            Channel::F16 => truncated_half(value),
-            _ if sampler.flags & READS_INTEGERS != 0 => value.to_bits(),
-            Channel::U8 => fraction(0.0, 255.0),
-            Channel::I8 => fraction(-1.0, 127.0),
-            Channel::U16 => fraction(0.0, 65535.0),
-            Channel::I16 => fraction(-1.0, 32767.0),
-            Channel::U32 | Channel::I32 | Channel::F32 => value.to_bits(),
-        }
+    let stored = |value: f32| match format.channel {
+        Channel::F16 => truncated_half(value),
+        _ if sampler.flags & READS_INTEGERS != 0 => value.to_bits(),
+        Channel::U8 => fraction(value.max(0.0), 8),
+        Channel::I8 => fraction(value, 7),
+        Channel::U16 => fraction(value.max(0.0), 16),
+        Channel::I16 => fraction(value, 15),
+        Channel::U32 | Channel::I32 | Channel::F32 => value.to_bits(),
     };
+    let mut color = sampler.border_color;
+    if format.channel == Channel::U8 && sampler.flags & (SRGB | READS_INTEGERS) == SRGB {
+        for light in &mut color[..if format.count == 4 { 3 } else { 1 }] {
+            *light = if *light <= 0.003_130_8 { *light * 12.92 } else { 1.055 * light.powf(1.0 / 2.4) - 0.055 };
+        }
+    }
     let (mut element, width) = ([0; 16], format.bytes() / format.count);
-    for (channel, value) in element.chunks_mut(width).zip(sampler.border_color) {
+    for (channel, value) in element.chunks_mut(width).zip(color) {
         channel.copy_from_slice(&stored(value).to_le_bytes()[..width]);
     }
     element
+}
+
+/// The integer that stands for a value from -1 to 1. The value is first cut short, four bits beyond the integer's.
+fn fraction(value: f32, bits: u32) -> u32 {
+    let steps = f64::from(1 << (bits + 4));
+    let cut = (f64::from(value.clamp(-1.0, 1.0)) * steps).trunc() / steps;
+    (cut * f64::from((1 << bits) - 1)).round() as i32 as u32
 }
 
 /// The bits of the nearest half towards zero.

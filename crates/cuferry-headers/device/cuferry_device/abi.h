@@ -111,6 +111,7 @@ struct Texture {
   cudaTextureAddressMode address_modes[3];
   cudaTextureFilterMode filter_mode;
   unsigned flags;
+  float coordinate_steps;      // A normalised coordinate is rounded down to a multiple of one over this.
   alignas(4) char border[16];  // The border's colour, as an element.
 };
 

@@ -24,7 +24,7 @@
 
 CUFERRY_FETCH(tex1Dfetch, (int x), (fetch<T>), (x))
 CUFERRY_FETCH(tex2Dgather, (float x, float y, int channel = 0), (gather<T>), (x, y, channel))
-CUFERRY_FETCHES(tex1D, float, (float x), (sample<T, 1>), (x, 0, 0))
+CUFERRY_FETCHES(tex1D, float, (float x), (sample_line<T>), (x))
 CUFERRY_FETCHES(tex2D, float2, (float x, float y), (sample<T, 2>), (x, y, 0))
 CUFERRY_FETCHES(tex3D, float4, (float x, float y, float z), (sample<T, 3>), (x, y, z))
 CUFERRY_FETCHES(tex1DLayered, float, (float x, int layer), (sample<T, 1>), (x, 0, 0, layer))

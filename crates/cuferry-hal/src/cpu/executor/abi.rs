@@ -131,6 +131,7 @@ pub struct Texture {
     pub address_modes: [i32; 3],
     pub filter_mode: i32,
     pub flags: u32,
+    pub coordinate_steps: f32,
     pub border: [u8; 16],
 }
 

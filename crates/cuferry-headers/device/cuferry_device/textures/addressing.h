@@ -26,10 +26,8 @@ inline Span span_around(double position) {
   return {low, low + 1, int(fixed & (whole_weight - 1))};
 }
 
-// A GPU rounds a normalised coordinate down to a fixed point before it scales it.
-inline double denormalize(double coordinate, int extent) {
-  const auto scaled = [=](double steps) { return __builtin_floor(coordinate * steps) * (extent / steps); };
-  return extent <= 1 << 13 ? scaled(1 << 21) : extent <= 1 << 14 ? scaled(1 << 22) : scaled(1 << 23);
+inline double denormalize(const Texture& t, double coordinate, int extent) {
+  return __builtin_floor(coordinate * t.coordinate_steps) * (extent / t.coordinate_steps);
 }
 
 class Axis {
@@ -58,7 +56,7 @@ class Axis {
   int extent() const { return int(t.extent[axis]); }
   bool is_normalized() const { return t.flags & Texture::NormalizedCoordinates; }
   bool is_inside(float coordinate) const { return coordinate >= 0 && coordinate < (is_normalized() ? 1 : extent()); }
-  double scale(double coordinate) const { return is_normalized() ? denormalize(coordinate, extent()) : coordinate; }
+  double scale(double coordinate) const { return is_normalized() ? denormalize(t, coordinate, extent()) : coordinate; }
 
   bool repeats() const { return is_normalized() && (mode() == cudaAddressModeWrap || mode() == cudaAddressModeMirror); }
   cudaTextureAddressMode mode() const { return t.address_modes[axis]; }

@@ -65,7 +65,9 @@ inline Words load_seamless(const Texture& t, int first_face, int face, int i, in
 
 __attribute__((noinline, pure)) inline Texel filter_seamless(const Texture& t, int first_face, CubePoint point) {
   const int side = t.extent[0];
-  const auto span = [&](float coordinate) { return span_around(coordinate > 0 ? denormalize(coordinate, side) : 0); };
+  const auto span = [&](float coordinate) {
+    return span_around(coordinate > 0 ? denormalize(t, coordinate, side) : 0);
+  };
   const Span across = span(point.u), down = span(point.v);
   const auto load = [&](int i, int j) { return load_seamless(t, first_face, point.face, i, j); };
   Square square = weigh(across, down, whole_weight, load);
@@ -87,10 +89,7 @@ inline T sample_cube(const Texture& t, float x, float y, float z, int layer = 0)
   if (cubes == 0 || t.extent[1] != t.extent[0]) return T{};  // It is not a cubemap.
   const int first_face = faces * clamp_layer(layer, cubes);
   const CubePoint point({x, y, z});
-  if (!(t.flags & Texture::SeamlessCubemap)) {
-    const float scale = t.flags & Texture::NormalizedCoordinates ? 1 : side;
-    return sample<T, 2>(t, point.u * scale, point.v * scale, 0, first_face + point.face);
-  }
+  if (!(t.flags & Texture::SeamlessCubemap)) return sample<T, 2>(t, point.u, point.v, 0, first_face + point.face);
   if (t.filter_mode == cudaFilterModePoint) {
     return Result<T>::read(t, face_index(point.u, side), face_index(point.v, side), first_face + point.face);
   }

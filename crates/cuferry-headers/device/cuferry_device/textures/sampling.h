@@ -8,9 +8,7 @@ namespace texture {
 
 template <int axes>
 __attribute__((noinline, flatten, pure)) Texel filter(const Texture& t, float x, float y, float z, int layer) {
-  // A GPU reads a line as a plane at y = 0, which is half way to the border if there is one.
-  const Span line = t.address_modes[1] == cudaAddressModeBorder ? Span{border, 0, whole_weight / 2} : Span{};
-  const Span across = Axis(t, 0).span(x), down = axes < 2 ? line : Axis(t, 1).span(y);
+  const Span across = Axis(t, 0).span(x), down = axes < 2 ? Span{} : Axis(t, 1).span(y);
   const Span deep = axes < 3 ? Span{layer, layer, 0} : Axis(t, 2).span(z);
 
   // Many programs filter floats only at the elements' centres, which changes nothing but a denormal or a NaN.
@@ -41,11 +39,23 @@ inline T fetch(const Texture& t, int x) {
   return unsigned(x) < t.extent[0] ? Result<T>::read(t, x, 0, 0) : T{};
 }
 
+// A GPU reads a line as a plane at y = 0, which for a filter is half way to the border if there is one.
+template <class T>
+inline T sample_line(const Texture& t, float x) {
+  return t.address_modes[1] == cudaAddressModeBorder ? sample<T, 2>(t, x, 0, 0) : sample<T, 1>(t, x, 0, 0);
+}
+
+// An element as it comes through the filter, which gives one NaN only, and signed bytes a little less exactly.
+__attribute__((noinline, pure)) inline Texel gathered(const Texture& t, int x, int y) {
+  if (t.flags & Texture::ReadsIntegers && !holds_floats(t)) return decode(t, x, y, 0);
+  return blend<1>(t, {Square{{load(t, x, y, 0), unread(), unread(), unread()}, {whole_weight}}});
+}
+
 // One channel of each of the four elements that a filter would blend.
 template <class T>
 inline T gather(const Texture& t, float x, float y, int channel) {
   const Span across = Axis(t, 0).span(x), down = Axis(t, 1).span(y);
-  const auto at = [&](int i, int j) { return Words(decode(t, i, j, 0))[channel & 3]; };
+  const auto at = [&](int i, int j) { return Words(gathered(t, i, j))[channel & 3]; };
   const Words corners = {at(across.low, down.high), at(across.high, down.high), at(across.high, down.low),
                          at(across.low, down.low)};
   return Result<T>::narrow(Texel(corners));
