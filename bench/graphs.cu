@@ -49,6 +49,7 @@ static void allocations(const std::string& name, int repeats) {
 
 int main() {
   setvbuf(stdout, nullptr, _IOLBF, 0);
+  setvbuf(stdout, nullptr, _IOLBF, 0);
   CHECK(cudaStreamCreate(&stream));
   launches("graph_of_1_and_wait", 1, 1);
   launches("graph_of_1_queued", 1, 100);

@@ -2,7 +2,7 @@
 
 use crate::{
     codes::{INVALID_HANDLE, INVALID_VALUE, SUCCESS},
-    state::runtime,
+    state::{held::Holding, runtime},
 };
 use parking_lot::Mutex;
 use std::{sync::Arc, thread, time::Duration};
@@ -20,6 +20,7 @@ unsafe extern "C" {
     safe fn cudaFree(address: usize) -> u32;
     safe fn cudaDeviceGetDefaultMemPool(pool: &mut usize, device: i32) -> u32;
     safe fn cudaMallocFromPoolAsync(address: &mut usize, bytes: usize, pool: usize, stream: usize) -> u32;
+    safe fn cudaMallocAsync(address: &mut usize, bytes: usize, stream: usize) -> u32;
     safe fn cudaFreeAsync(address: usize, stream: usize) -> u32;
     safe fn cudaLaunchHostFunc(stream: usize, function: extern "C" fn(usize), data: usize) -> u32;
     safe fn cudaMemset(address: usize, value: i32, bytes: usize) -> u32;
@@ -122,6 +123,21 @@ fn no_pool_keeps_part_of_another_device_past_its_reset() {
     assert_eq!(cudaMallocFromPoolAsync(&mut address, 64, pool, 0), SUCCESS);
     let engine = Arc::downgrade(&runtime::current().unwrap().engine);
     assert_eq!((cudaDeviceReset(), engine.strong_count(), cudaFree(address)), (SUCCESS, 0, SUCCESS));
+}
+
+#[test]
+fn memory_that_a_stream_keeps_reusing_waits_only_for_its_last_free() {
+    let (_alone, mut address) = (DEVICES.lock(), 0);
+    assert_eq!([cudaSetDevice(1), cudaMallocAsync(&mut address, 64, 0)], [SUCCESS; 2]);
+    for _ in 0..100 {
+        assert_eq!([cudaFreeAsync(address, 0), cudaMallocAsync(&mut address, 64, 0)], [SUCCESS; 2]);
+    }
+    let fences = match &runtime::get().unwrap().held.lock()[&address].how {
+        Holding::Allocated(allocation) => allocation.uses().pending().len(),
+        _ => unreachable!("the cache made it"),
+    };
+    assert!(fences <= 1, "{fences} fences");
+    assert_eq!(cudaFreeAsync(address, 0), SUCCESS);
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn declared(
     found: NodeSide,
     given: CopySide,
     says_device: Option<bool>,
-    [width, height, _]: [usize; 3],
+    [width, height, depth]: [usize; 3],
     device: &Device,
 ) -> NodeSide {
     let (CopySide::Rows(rows), Declared::Host(first) | Declared::Device(first)) = (given, found.memory) else {
@@ -91,9 +91,10 @@ fn declared(
         Some(true) => Declared::Device,
         Some(false) => Declared::Host,
     };
-    let (origin @ [x, y, _], pitch, rows_per_slice) = (rows.position, rows.pitch, rows.ysize);
+    let (origin @ [x, y, z], pitch, rows_per_slice) = (rows.position, rows.pitch, rows.ysize);
+    let has_rows = y + height <= rows_per_slice || [rows_per_slice, y, z, depth] == [0, 0, 0, 1];
     // A copy may give steps that it does not use, and that the driver would refuse.
-    match (x + width..=device.engine.properties().max_pitch).contains(&pitch) && y + height <= rows_per_slice {
+    match (x + width..=device.engine.properties().max_pitch).contains(&pitch) && has_rows {
         true => NodeSide { memory: memory(rows.address), origin, pitch, rows_per_slice },
         false => NodeSide { memory: memory(first), ..found },
     }

@@ -97,6 +97,15 @@ impl Uses {
         }
     }
 
+    /// Keeps the whole allocation, `range`, from being freed before `fence`, which comes after all its other uses in
+    /// that stream. They are dropped, or memory that a stream keeps reusing would gather a fence at each free.
+    #[inline]
+    pub fn end_with(&self, range: Range<usize>, fence: Fence) {
+        let list = &mut self.0.lock().list;
+        list.retain(|entry| entry.fence.stream() != fence.stream());
+        list.push(Use { fence, footprint: Footprint::flat(range), writes: false });
+    }
+
     /// The work that is not known to be over.
     #[inline]
     pub fn pending(&self) -> Vec<Fence> {

@@ -203,6 +203,7 @@ impl Pools for Served {
 
     fn set_current_pool(&self, pool: RawPool) -> Result<()> {
         let ordinal = self.device.ordinal;
+        self.admit(Restricted::Unsafe)?;
         self.with_pool("set_current_pool", pool, |pool| match pool.ordinal == ordinal {
             true => Ok(()),
             false => Err(Refusal::invalid(format!("the pool's memory is not on device {ordinal}"))),

@@ -55,10 +55,10 @@ fn allocate(call: &Invocation, out: Out<usize>, bytes: usize, flags: u32) -> Res
 
 fn free(address: usize) -> Result<()> {
     let device = runtime::current()?;
+    device.admit(Restricted::Unsafe)?;
     if address == 0 {
         return Ok(());
     }
-    device.admit(Restricted::Unsafe)?;
     match take(&device, address, |how| matches!(how, Holding::Allocated(it) if it.origin() == Origin::Pinned)) {
         Some(held) => release_when_idle(&device, address, held),
         None => match foreign_start(&device, address)? {

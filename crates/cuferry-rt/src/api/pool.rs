@@ -65,6 +65,7 @@ fn allocate(
         return Ok(());
     }
     let (owner, pool) = from.as_ref().map_or((device, None), |(owner, pool)| (owner, Some(*pool)));
+    stream.note_pool_use();
     let allocate = || device.services.allocate_in(stream.raw, bytes, pool.map(|pool| pool.raw));
     // Emptying our caches waits for the device, which would break a capture.
     let address =
@@ -80,8 +81,11 @@ fn allocate(
 
 fn free(address: usize, stream: &LiveStream) -> Result<()> {
     let (device, is_captured) = (&stream.device, is_captured(stream)?);
-    // SAFETY: the program is done with the memory once the stream is.
-    let by_back_end = || stream.submit(Operation::Brief, || unsafe { device.services.free_in(stream.raw, address) });
+    let by_back_end = || {
+        stream.note_pool_use();
+        // SAFETY: the program is done with the memory once the stream is.
+        stream.submit(Operation::Brief, || unsafe { device.services.free_in(stream.raw, address) })
+    };
     if is_captured && address != 0 {
         let is_ours = device.runtime.held.lock().contains_key(&address);
         require!(!is_ours, "a graph can free only what a graph allocates: free {address:#x} after the capture");
@@ -114,9 +118,7 @@ fn free(address: usize, stream: &LiveStream) -> Result<()> {
 pub fn give_back(stream: &LiveStream, allocation: Allocation, ordinal: usize) -> Result<()> {
     let (address, bytes) = (allocation.address(), allocation.bytes());
     let key = stream.key().unwrap_or_else(StreamKey::unique);
-    allocation
-        .uses()
-        .inherit(address..address + bytes, vec![Fence::record(&stream.device.engine, stream.raw, key, SITE)]);
+    allocation.uses().end_with(address..address + bytes, Fence::record(&stream.device.engine, stream.raw, key, SITE));
     if allocation.origin() == Origin::Pooled {
         stream.device.runtime.device(ordinal)?.refund(bytes);
     }

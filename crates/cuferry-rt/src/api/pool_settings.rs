@@ -132,6 +132,11 @@ fn destroy(handle: usize) -> Result<()> {
     require!(!is_default(&device, pool), "a default pool cannot be destroyed");
     device.admit(Restricted::Unsafe)?;
     device.runtime.pools.remove(handle)?;
+    // The driver can crash over a stream that knew of a pool, so it must have none that the program has destroyed.
+    for stream in device.runtime.streams.take_retired() {
+        // SAFETY: the table no longer has the handle.
+        _ = unsafe { stream.device.backend().destroy_stream(stream.raw) };
+    }
     // SAFETY: the table no longer has the handle.
     Ok(unsafe { device.services.destroy_pool(pool.raw) }?)
 }

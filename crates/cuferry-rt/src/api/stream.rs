@@ -93,7 +93,7 @@ fn create(call: &Invocation, out: Out<usize>, flags: u32, priority: i32) -> Resu
     // The program may give the stream to cuBLAS, whose launches this runtime does not see.
     device.engine.activity().share(StreamId::new(raw, blocking));
     let (streams, maker) = (&device.runtime.streams, Maker::Program(StreamKey::unique()));
-    streams.insert(raw.as_raw(), LiveStream { device, raw, flags, priority, maker });
+    streams.insert(raw.as_raw(), LiveStream { device, raw, flags, priority, maker, has_used_pool: false });
     call.note(|| Api::CreateStream { stream: calls::StreamHandle(raw.as_raw()), blocking });
     out.set(raw.as_raw())
 }
@@ -101,10 +101,11 @@ fn create(call: &Invocation, out: Out<usize>, flags: u32, priority: i32) -> Resu
 fn destroy(handle: usize) -> Result<()> {
     let streams = &runtime::ready()?.streams;
     require!(handle > RawStream::PER_THREAD.as_raw(), codes::INVALID_HANDLE, "a default stream cannot be destroyed");
-    let LiveStream { device, raw, .. } = streams.find(handle)?;
+    let LiveStream { device, raw, has_used_pool, .. } = streams.find(handle)?;
     device.engine.activity().forget(raw);
     // A capture ends with its stream, so that stream cannot be kept.
-    if captures::has_captured() && device.backend().is_capturing(raw) == Ok(true) {
+    let is_captured = captures::has_captured() && device.backend().is_capturing(raw) == Ok(true);
+    if is_captured || has_used_pool {
         streams.remove_for_good(handle)?;
         // SAFETY: the table no longer has the handle.
         return Ok(unsafe { device.backend().destroy_stream(raw) }?);

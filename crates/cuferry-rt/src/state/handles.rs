@@ -89,6 +89,12 @@ impl<T: Clone> Handles<T> {
         }))
     }
 
+    /// Returns every retired object, for the caller to destroy now.
+    pub fn take_retired(&self) -> Vec<T> {
+        let State { dead, retired, .. } = &mut *self.state.write();
+        retired.drain(..).inspect(|(handle, _)| _ = dead.remove(handle)).map(|(_, object)| object).collect()
+    }
+
     /// Removes live and retired objects alike.
     pub fn remove_all(&self, is_one: impl Fn(&T) -> bool) -> Vec<T> {
         let mut state = self.state.write();

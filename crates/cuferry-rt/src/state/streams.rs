@@ -22,6 +22,8 @@ pub struct LiveStream {
     pub flags: u32,
     pub priority: i32,
     pub maker: Maker,
+    /// Driver 580 can crash in `cuMemPoolDestroy` while such a stream is alive, so it must go when the program says.
+    pub has_used_pool: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +63,14 @@ impl LiveStream {
             .unwrap_or(error)
     }
 
+    /// Notes that the back end allocates or frees in it.
+    #[inline]
+    pub fn note_pool_use(&self) {
+        if !self.has_used_pool && matches!(self.maker, Maker::Program(_)) {
+            self.device.runtime.streams.change(self.raw.as_raw(), |stream| stream.has_used_pool = true);
+        }
+    }
+
     pub fn id(&self) -> StreamId {
         StreamId::new(self.raw, self.flags & NON_BLOCKING == 0 && self.raw != RawStream::LEGACY)
     }
@@ -81,7 +91,7 @@ impl LiveStream {
 
 /// A device's legacy default stream.
 pub fn legacy(device: Arc<Device>) -> LiveStream {
-    LiveStream { device, raw: RawStream::LEGACY, flags: 0, priority: 0, maker: Maker::Driver }
+    LiveStream { device, raw: RawStream::LEGACY, flags: 0, priority: 0, maker: Maker::Driver, has_used_pool: false }
 }
 
 #[inline]
@@ -102,7 +112,9 @@ pub fn find(calls::StreamHandle(handle): calls::StreamHandle) -> Result<LiveStre
         false => device.services.describe_stream(raw),
     };
     match streams.may_be_foreign(handle).then(describe) {
-        Some(Ok((flags, priority))) => Ok(LiveStream { device, raw, flags, priority, maker: Maker::Foreign }),
+        Some(Ok((flags, priority))) => {
+            Ok(LiveStream { device, raw, flags, priority, maker: Maker::Foreign, has_used_pool: false })
+        }
         _ => Err(streams.refusal(handle)),
     }
 }

@@ -102,7 +102,7 @@ fn give<const N: usize>(
     }
     let room = count.given().get("the count")?;
     require!(lists.iter().all(|(out, _)| !out.is_null()), "a list for the nodes is null");
-    require!(room > 0 || length == 0, "the list has no room: give a null one to ask for the count");
+    require!(room > 0, "the list has no room: give a null one to ask for the count");
     require!(room <= MOST_ROOM, "a list cannot have room for {room} nodes");
     match data {
         Some((out, all)) if out.is_null() => check_lossless(&all[..length.min(room)])?,
