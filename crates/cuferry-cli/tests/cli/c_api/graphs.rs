@@ -1,14 +1,35 @@
 //! Graphs, pools and several devices: the programs in tests/graphs.
 
-use super::{CXX, NVCC, Program, bare};
+use super::{CXX, NVCC, Program, bare, gpu::on_gpu};
 use crate::driver::{CUFERRY, repository, stdout, text};
-use std::process::Command;
+use std::{fs, process::Command};
+
+/// The rounds of `sequence.cpp` that are on record.
+const ROUNDS: &str = "1200";
+/// The programs on record that need no kernel, with their arguments.
+const RECORDED: [(&str, &[&str]); 4] =
+    [("absurd_sizes", &[]), ("arguments", &[]), ("during_capture", &[]), ("sequence", &["0", ROUNDS, "digest"])];
 
 fn build(source: &str, options: &[&str]) -> Program {
     let program = Program(tempfile::tempdir().unwrap());
     let source = repository().join("tests/graphs").join(source);
     stdout(bare(CUFERRY).arg("cc").args(options).arg(source).arg("-o").arg(program.path()));
     program
+}
+
+/// Demands what NVIDIA's runtime printed, but for the lines that `differences.txt` replaces.
+#[track_caller]
+fn assert_as_recorded(name: &str, device: &str, command: &mut Command) {
+    let read = |file: &str| fs::read_to_string(repository().join("tests/graphs").join(file)).unwrap();
+    let (record, differences, printed) = (read(&format!("{name}.expected")), read("differences.txt"), stdout(command));
+    let case = |line: &str| line.split(':').next().map(str::to_owned);
+    let for_device = differences.lines().map(|line| line.strip_prefix(device).map_or(line, str::trim_start));
+    let ours = Vec::from_iter(for_device.filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')));
+    let wanted =
+        record.lines().map(|line| ours.iter().copied().find(|other| case(other) == case(line)).unwrap_or(line));
+    let wrong: Vec<_> = wanted.zip(printed.lines()).filter(|(wanted, found)| wanted != found).collect();
+    assert!(wrong.is_empty(), "{name}, as recorded and then as printed: {wrong:#?}");
+    assert_eq!(printed.lines().count(), record.lines().count(), "{name}");
 }
 
 /// What the checker says of a run.
@@ -62,22 +83,31 @@ fn generated_graphs_compute_what_the_host_does() {
 }
 
 #[test]
-fn every_allocator_refuses_absurd_sizes() {
-    assert!(stdout(&mut Program::build(CXX, "tests/graphs/absurd_sizes.cpp").on("cpu")).ends_with("\nok\n"));
+fn they_print_what_nvidias_runtime_did() {
+    for (name, arguments) in RECORDED {
+        let program = Program::build(&format!("{CXX} -O0"), &format!("tests/graphs/{name}.cpp"));
+        assert_as_recorded(name, "cpu", program.on("cpu").args(arguments));
+    }
+    assert_as_recorded("kernel_nodes", "cpu", &mut build("kernel_nodes.cu", &[]).on("cpu"));
+}
+
+#[test]
+#[ignore = "needs a GPU and nvcc"]
+fn they_print_what_nvidias_runtime_did_on_a_gpu() {
+    for (name, arguments) in RECORDED {
+        let program = Program::build(CXX, &format!("tests/graphs/{name}.cpp"));
+        assert_as_recorded(name, "cuda", on_gpu(&program).args(arguments));
+    }
+    assert_as_recorded("kernel_nodes", "cuda", &mut on_gpu(&Program::build(NVCC, "tests/graphs/kernel_nodes.cu")));
 }
 
 #[test]
 #[ignore = "needs a GPU and nvcc"]
 fn they_print_the_same_relinked_and_on_nvidias_runtime() {
-    for (name, arguments) in [
-        ("documented.cu", &[][..]),
-        ("conditional.cu", &[]),
-        ("generated.cu", &["0", "500"]),
-        ("absurd_sizes.cpp", &[]),
-    ] {
+    for (name, arguments) in [("documented.cu", &[][..]), ("conditional.cu", &[]), ("generated.cu", &["0", "500"])] {
         let source = format!("tests/graphs/{name}");
         let ours = Program::build(NVCC, &source);
-        let printed = stdout(super::gpu::on_gpu(&ours).args(arguments));
+        let printed = stdout(on_gpu(&ours).args(arguments));
         stdout(Command::new("nvcc").arg("-std=c++17").arg(repository().join(source)).arg("-o").arg(ours.path()));
         assert_eq!(printed, stdout(Command::new(ours.path()).args(arguments)), "{name}");
     }
