@@ -1,7 +1,11 @@
 //! The shim changes nothing but the route. The cases are in tests/compat/driver.
 
 use crate::driver::{CASES, CUFERRY, FOLDER, command, report, repository, routes, routes_of_long_copies, run, stdout};
-use std::{fs, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 /// The copy with which some cases make cuferry load its kernels.
 const WARM_UP: &str = "on_device device strided kernel";
@@ -167,12 +171,38 @@ for size, flags in (8 << 20, 0), (8 << 20, 3), (8 << 20, 4), (1 << 20, 0):
     assert_eq!(stdout(run(&[]).args(["python3", "-c", script])), "cuferry\ncuferry\ndriver\ndriver\n");
 }
 
+fn relink(source: &Path) -> PathBuf {
+    let program = FOLDER.join(source.file_stem().unwrap());
+    let build = r#"eval "c++ -std=c++17 -w \"\$1\" -o \"\$2\" $("$0" flags)""#;
+    stdout(command("sh").args(["-c", build, CUFERRY]).args([source, &program]));
+    program
+}
+
+#[test]
+fn a_relinked_batch_reaches_the_engine_from_anywhere_in_pinned_memory() {
+    let source = FOLDER.join("pinned_pieces.cpp");
+    let text = "
+        #include <cuda_runtime.h>
+        int main() {
+          char *host, *device;
+          void *targets[64], *sources[64];
+          size_t sizes[64], first = 0;
+          cudaStream_t stream;
+          cudaMemcpyAttributes how = {cudaMemcpySrcAccessOrderStream};
+          if (cudaMallocHost(&host, 1 << 20) || cudaMalloc(&device, 1 << 20) || cudaStreamCreate(&stream)) return 1;
+          for (int at = 0; at < 64; at++) targets[at] = host + 9000 * (64 - at), sources[at] = device, sizes[at] = 8192;
+          return cudaMemcpyBatchAsync(targets, sources, sizes, 64, &how, &first, 1, stream) || cudaDeviceSynchronize();
+        }";
+    fs::write(&source, text).unwrap();
+    let program = relink(&source);
+    assert_eq!(routes(&report(|run| run.arg(&program))), ["down pinned batch kernel"]);
+}
+
 /// Its engine takes the real driver from the launcher. Otherwise the shim would see, and count, its transfers.
 #[test]
 fn a_relinked_program_has_one_engine() {
-    let (source, program) = (repository().join("tests/cuda/memory.cpp"), FOLDER.join("relinked"));
-    let build = r#"eval "c++ -std=c++17 -w \"\$1\" -o \"\$2\" $("$0" flags)""#;
-    stdout(command("sh").args(["-c", build, CUFERRY]).args([&source, &program]));
+    let source = repository().join("tests/cuda/memory.cpp");
+    let program = relink(&source);
     assert_eq!(stdout(run(&[]).arg(&program)), fs::read_to_string(source.with_extension("expected")).unwrap());
 
     let copies = |before: &[String]| -> u64 {

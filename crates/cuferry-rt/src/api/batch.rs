@@ -205,7 +205,7 @@ impl Finder<'_> {
         pointer::check_span(found, address, bytes, what).map_err(in_copy)?;
         Ok(found.map_or(Stretch::NONE, |info| {
             let is_peer = info.kind == MemoryKind::Device && info.ordinal != device.ordinal;
-            let is_plain = !is_peer && info.is_plain(address);
+            let is_plain = !is_peer && info.is_plain(info.base);
             Stretch { start: info.base, bytes: info.bytes, kind: info.kind, is_plain }
         }))
     }
