@@ -3,6 +3,7 @@
 use super::{
     Config, Outcome, Refusal, Usage,
     arena::{Arena, Lease},
+    dma,
     executor::Library,
     mapping::Mapping,
     new_handle, observer,
@@ -171,7 +172,9 @@ impl AddressSpace {
             return Err(Refusal::invalid("an allocation cannot be empty"));
         }
         let host_memory = || {
-            let map = if kind == MemoryKind::Managed { Mapping::committed } else { Mapping::shared };
+            // `dma` can write through the checker's protection only in private pages.
+            let is_private = kind == MemoryKind::Managed || dma::is_needed();
+            let map = if is_private { Mapping::committed } else { Mapping::shared };
             map(bytes.saturating_add(observer::red_zone(bytes))).map_err(|error| {
                 Refusal::new(Code::OUT_OF_MEMORY, format!("cannot get {bytes} bytes of host memory: {error}"))
             })
