@@ -6,6 +6,7 @@ It prints the median milliseconds per step, for a model that is bound by launche
 
 import itertools
 import statistics
+import sys
 import time
 
 import torch
@@ -30,9 +31,16 @@ def transformer(width: int, layers: int) -> nn.Module:
     return nn.Sequential(nn.Embedding(1000, width), *blocks, nn.Linear(width, 10), nn.Flatten())
 
 
+def leave_sanitizer(worker: int) -> None:
+    """PyTorch's sanitizer raises in a forked worker."""
+    if sanitizer := sys.modules.get("torch.cuda._sanitizer"):
+        sanitizer.cuda_sanitizer.disable()
+
+
 def train(name: str, model: nn.Module, samples: torch.Tensor, batch: int, has_autocast: bool = False) -> None:
     data = TensorDataset(samples, torch.randint(10, (len(samples),)))
-    loader = DataLoader(data, batch, sampler=itertools.cycle(range(len(samples))), num_workers=4, pin_memory=True)
+    order = itertools.cycle(range(len(samples)))
+    loader = DataLoader(data, batch, sampler=order, num_workers=4, pin_memory=True, worker_init_fn=leave_sanitizer)
     optimiser = torch.optim.AdamW(model.cuda().parameters())
     marks: list[float] = []
     for step, (inputs, labels) in enumerate(loader):

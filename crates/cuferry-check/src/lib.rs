@@ -22,7 +22,9 @@ mod unjudged;
 pub use finding::{Level, Name};
 pub use front_end::FrontEnd;
 pub use machine::Capture;
-pub use process::{HostFunction, begin_operation, end_operation, host_access, note_capture, note_unjudged, serve};
+pub use process::{
+    HostFunction, begin_operation, end_operation, host_access, meets_a_copy, note_capture, note_unjudged, serve,
+};
 pub use unjudged::Unjudged;
 
 use cuferry_core::{

@@ -30,6 +30,14 @@ unsafe extern "C" fn cuferry_internal_end_operation(is_known: bool, tensors: *co
 }
 
 /// # Safety
+/// The pointer must lead to that many words.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuferry_internal_meets_a_copy(tensors: *const usize, words: usize) -> bool {
+    // SAFETY: the caller's promise.
+    cuferry_check::meets_a_copy(unsafe { values(tensors, words) })
+}
+
+/// # Safety
 /// Unless `count` is 0, `first` must lead to that many values.
 unsafe fn values<'a, T>(first: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller's promise.

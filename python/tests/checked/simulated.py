@@ -23,7 +23,7 @@ def _at(address, like):
 
 
 def _holds(tensor):
-    return tensor.layout is torch.strided and _arena <= tensor.data_ptr() < _arena + BYTES
+    return tensor.is_sparse or _arena <= tensor.data_ptr() < _arena + BYTES
 
 
 def _allocate(like):
@@ -85,7 +85,7 @@ class _Device(TorchDispatchMode):
         elif operator is not torch.ops.aten.empty_like.default:
             launch()
         result = operator(*arguments, **keywords)
-        return tree_map_only(torch.Tensor, lambda it: it if _holds(it) or it.is_sparse else _allocate(it), result)
+        return tree_map_only(torch.Tensor, lambda it: it if _holds(it) else _allocate(it), result)
 
 
 def enter():

@@ -209,7 +209,7 @@ impl Machine {
             self.watch_edges(handle, &side.footprint);
         }
         if is_compared && work.call.site.python().is_some() {
-            self.watch_source(handle, side.footprint.span().start);
+            self.watch_source(handle, side.footprint.span().start, &work.call);
         }
         while let Some(access) = self.pending.pop_surplus() {
             self.retire(access, Some(&work.call));

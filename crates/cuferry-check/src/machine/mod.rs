@@ -195,7 +195,7 @@ pub struct Machine {
     lifts: u64,
     /// The watchpoints on downloads that no guard covers whole.
     watchpoints: BTreeMap<pending::Handle, Vec<Box<dyn Send>>>,
-    watched_sources: BTreeMap<pending::Handle, uploads::WatchedSource>,
+    watched_sources: uploads::WatchedSources,
     tickets: u64,
     /// Findings about calls in progress, by ticket. Each is reported unless its call is refused.
     foreseen: BTreeMap<u64, Finding>,
@@ -224,7 +224,7 @@ impl Machine {
             kernel_pointers: Default::default(),
             lifts: 0,
             watchpoints: BTreeMap::new(),
-            watched_sources: BTreeMap::new(),
+            watched_sources: Default::default(),
             tickets: 0,
             foreseen,
             last_stream_wait: None,
@@ -410,7 +410,7 @@ impl Machine {
     fn retire(&mut self, access: Access, call: Option<&CallSite>) {
         self.compare(&access, call);
         self.watchpoints.remove(&access.handle());
-        self.watched_sources.remove(&access.handle());
+        self.watched_sources.pending.remove(&access.handle());
         if access.mode == Mode::Write && !self.guards.is_empty() {
             self.lift(access.footprint.span(), |parts| parts.contains(&access.handle()));
         }
@@ -435,7 +435,7 @@ impl Machine {
     pub fn forked(&mut self) {
         self.lift(0..usize::MAX, |_| true);
         self.watchpoints.clear();
-        self.watched_sources.clear();
+        self.watched_sources.pending.clear();
         let variables = std::mem::take(&mut self.memory.variables);
         // Leaked, since dropping these tables would make the child copy every copy-on-write page of them.
         std::mem::forget((std::mem::take(&mut self.pending), std::mem::take(&mut self.memory)));

@@ -16,12 +16,17 @@ use super::{
 use crate::{Unjudged, finding::CallSite};
 use cuferry_core::layout::Footprint;
 use smallvec::SmallVec;
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
 
 /// Past this many, all are forgotten, and reused memory is reported as a plain race.
 const MOST_MADE: usize = 1 << 16;
 /// An operation with this many launches and copies is unknown.
 const MOST_QUEUED: usize = 1 << 12;
+/// Past this many, deferred tensors are indexed.
+const MOST_DEFERRED: usize = 1 << 15;
 
 #[derive(Default)]
 pub struct Operations {
@@ -33,6 +38,9 @@ pub struct Operations {
     /// Uses of every byte of a tensor, and uses of some.
     whole: Pending,
     partial: Pending,
+    /// Later uses, and how many tensors they have. Indexing is slow, and needless until some work may run beside them.
+    deferred: VecDeque<(Work, Vec<Tensor>)>,
+    deferred_tensors: usize,
     /// The latest tensor at each address: the tick at which its operation began, and that operation.
     made: RangeMap<(u64, CallSite)>,
 }
@@ -88,7 +96,26 @@ impl Operations {
     }
 
     pub fn forget_uses(&mut self) {
-        (self.whole, self.partial) = Default::default();
+        (self.whole, self.partial, self.deferred, self.deferred_tensors) = Default::default();
+    }
+
+    fn add_uses(&mut self, work: Work, tensors: Vec<Tensor>) {
+        self.deferred_tensors += tensors.len();
+        self.deferred.push_back((work, tensors));
+        if self.deferred_tensors > MOST_DEFERRED {
+            self.index_uses();
+        }
+    }
+
+    fn index_uses(&mut self) {
+        self.deferred_tensors = 0;
+        for (work, tensors) in self.deferred.drain(..) {
+            for tensor in tensors {
+                let uses = if tensor.is_partial { &mut self.partial } else { &mut self.whole };
+                uses.add(&work, tensor.mode, &tensor.footprint, None);
+                while uses.pop_surplus().is_some() {}
+            }
+        }
     }
 
     /// The operation that put a new tensor at an address after this work was queued.
@@ -97,12 +124,16 @@ impl Operations {
     }
 
     pub fn finish(&mut self, point: Point) {
+        let is_over = |it: &&(Work, _)| it.0.point.stream == point.stream && it.0.point.tick <= point.tick;
+        let over = self.deferred.iter().take_while(is_over).count();
+        self.deferred_tensors -= self.deferred.drain(..over).map(|(_, tensors)| tensors.len()).sum::<usize>();
         for uses in [&mut self.whole, &mut self.partial] {
             while uses.pop_until(point).is_some() {}
         }
     }
 
     pub fn forget(&mut self, bytes: Range<usize>) {
+        self.index_uses();
         self.made.carve(bytes.clone());
         let all = Footprint::flat(bytes);
         for uses in [&mut self.whole, &mut self.partial] {
@@ -123,11 +154,16 @@ impl Operations {
 
     #[cfg(test)]
     pub fn entries(&self) -> usize {
-        self.open.len() + self.whole.entries() + self.partial.entries() + self.made.len()
+        self.open.len() + self.deferred_tensors + self.whole.entries() + self.partial.entries() + self.made.len()
     }
 }
 
 impl Machine {
+    pub fn meets_a_copy(&self, tensors: &[Tensor]) -> bool {
+        let meets = |it: &Tensor, &rival| self.pending.meeting(rival, &it.footprint, |_| 0).next().is_some();
+        tensors.iter().any(|it| it.mode.rivals().iter().any(|rival| meets(it, rival)))
+    }
+
     /// `on_host` has the tensors of an operation that the host computes.
     pub fn begin_operation(&mut self, thread: u64, call: CallSite, on_host: Vec<Tensor>) {
         // A guard would catch these too, but perhaps in a worker thread that has no Python frames.
@@ -174,11 +210,21 @@ impl Machine {
         if !is_known || may_ignore_some || !queued.iter().all(lies_between) {
             self.note_unjudged(Unjudged::UnknownOperation);
         } else if !self.order.may_hold(&last.clock, Unseen::Opaque) {
-            self.judge_operation(&tensors, &Work { call, ..first.work.clone() }, last.clock.clone());
+            self.judge_operation(tensors, Work { call, ..first.work.clone() }, last.clock.clone());
         }
     }
 
-    fn judge_operation(&mut self, tensors: &[Tensor], work: &Work, mut clock: Clock) {
+    fn judge_operation(&mut self, tensors: Vec<Tensor>, work: Work, clock: Clock) {
+        if !self.order.all_precedes(&clock) {
+            self.find_races(&tensors, &work, clock);
+        }
+        if !tensors.is_empty() && !self.order.is_done(work.point) {
+            self.operations.add_uses(work, tensors);
+        }
+    }
+
+    fn find_races(&mut self, tensors: &[Tensor], work: &Work, mut clock: Clock) {
+        self.operations.index_uses();
         let mut has_raced = false;
         for tensor in tensors {
             // Another thread may have queued work since, and that need not precede this.
@@ -192,11 +238,6 @@ impl Machine {
             clock.join(&self.order.ahead_of(&work.queue));
             self.push(work.queue.clone(), &work.call, &mut clock);
         }
-        for tensor in tensors.iter().filter(|_| !self.order.is_done(work.point)) {
-            let uses = if tensor.is_partial { &mut self.operations.partial } else { &mut self.operations.whole };
-            uses.add(work, tensor.mode, &tensor.footprint, None);
-            while uses.pop_surplus().is_some() {}
-        }
     }
 
     /// Checks one side of a copy or a fill.
@@ -208,9 +249,10 @@ impl Machine {
         call: &CallSite,
         clock: &mut Clock,
     ) {
-        if !self.operations.has_begun {
+        if !self.operations.has_begun || self.order.all_precedes(clock) {
             return;
         }
+        self.operations.index_uses();
         let side = Tensor::whole(bytes.clone(), mode);
         let race = self.unordered_uses(&side, clock, false).find_map(|it| Race::between(mode, bytes, queue, call, it));
         race.into_iter().for_each(|race| self.race(race, clock));

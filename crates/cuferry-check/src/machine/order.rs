@@ -267,6 +267,11 @@ impl Order {
         point.tick <= clock.tick(point.stream) || self.is_done(point)
     }
 
+    /// Whether no unfinished work can run beside work that comes after `clock`.
+    pub fn all_precedes(&self, clock: &Clock) -> bool {
+        self.timelines.iter().all(|(&stream, timeline)| timeline.last <= clock.tick(stream))
+    }
+
     #[cfg(test)]
     pub fn entries(&self) -> usize {
         self.streams.len()

@@ -30,7 +30,7 @@ impl Tensor {
     /// Each tensor is its flags, address, element size and number of axes, then its lengths, and then its strides in
     /// elements. Empty tensors are left out. `None` if any cannot be described.
     pub fn decode(mut words: &[usize]) -> Option<Vec<Self>> {
-        let mut tensors = Vec::new();
+        let mut tensors = Vec::with_capacity(words.len() / 4);
         while !words.is_empty() {
             let (&[flags, address, element, axes], rest) = words.split_first_chunk()?;
             let (lengths, rest) = rest.split_at_checked(axes)?;
@@ -43,11 +43,14 @@ impl Tensor {
                 Some(Dim { len, stride: stride.checked_mul(element)?.try_into().ok()? })
             };
             let dims = lengths.iter().zip(strides).filter(|&(&len, &stride)| len > 1 && stride > 0).map(dim);
-            let layout = Layout::new(element, &dims.collect::<Option<Vec<_>>>()?).ok()?;
             // A layout spans less than this, so its end cannot overflow.
             isize::try_from(address).ok()?;
+            let footprint = match axes {
+                0 => Footprint::flat(address..address.checked_add(element)?),
+                _ => Footprint::of(address, &Layout::new(element, &dims.collect::<Option<Vec<_>>>()?).ok()?),
+            };
             tensors.push(Self {
-                footprint: Footprint::of(address, &layout),
+                footprint,
                 mode: if flags & WRITTEN == 0 { Mode::Read } else { Mode::Write },
                 is_partial: flags & IN_PART != 0,
                 is_new: flags & NEW != 0,

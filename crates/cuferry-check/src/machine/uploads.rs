@@ -14,11 +14,21 @@ use super::{
 };
 use crate::finding::{CallSite, Finding, Name};
 use cuferry_core::{hal::MemoryKind, layout::Footprint};
+use std::collections::{BTreeMap, HashMap};
 
 /// Uploads up to this size are searched for pointers to pinned memory.
 const LARGEST_TABLE: usize = 4096;
 /// A thread has four watchpoints, and downloads need the others.
 const MOST_WATCHED: usize = 2;
+/// An armed watchpoint can slow its whole thread, so only the first uploads from each of the first places get one.
+const WATCHES_PER_PLACE: usize = 4;
+const MOST_PLACES: usize = 64;
+
+#[derive(Default)]
+pub struct WatchedSources {
+    pub pending: BTreeMap<Handle, WatchedSource>,
+    watches: HashMap<CallSite, usize>,
+}
 
 pub enum WatchedSource {
     Unwritten { address: usize, _watchpoint: Box<dyn Send> },
@@ -26,17 +36,20 @@ pub enum WatchedSource {
 }
 
 impl Machine {
-    pub(super) fn watch_source(&mut self, upload: Handle, address: usize) {
-        if self.watched_sources.len() < MOST_WATCHED
+    pub(super) fn watch_source(&mut self, upload: Handle, address: usize, call: &CallSite) {
+        let WatchedSources { pending, watches } = &mut self.watched_sources;
+        if pending.len() < MOST_WATCHED
+            && watches.get(call).map_or(watches.len() < MOST_PLACES, |&count| count < WATCHES_PER_PLACE)
             && let Some(_watchpoint) = self.host.watch(address..address + 1, true)
         {
-            self.watched_sources.insert(upload, WatchedSource::Unwritten { address, _watchpoint });
+            *watches.entry(call.clone()).or_default() += 1;
+            pending.insert(upload, WatchedSource::Unwritten { address, _watchpoint });
         }
     }
 
     /// This is no finding yet, since the write may have left the bytes as they were.
     pub(super) fn note_writer(&mut self, written: usize, call: impl Fn() -> CallSite) {
-        for source in self.watched_sources.values_mut() {
+        for source in self.watched_sources.pending.values_mut() {
             if matches!(source, WatchedSource::Unwritten { address, .. } if *address == written) {
                 *source = WatchedSource::WrittenBy(call());
             }
@@ -92,7 +105,7 @@ impl Machine {
     /// Reports a change to the source of `access`, which is noticed during `call`, or else at exit.
     pub(super) fn compare(&mut self, access: &Access, call: Option<&CallSite>) {
         if let Some(mut finding) = self.changed_source(access) {
-            if let Some(WatchedSource::WrittenBy(writer)) = self.watched_sources.get(&access.handle()) {
+            if let Some(WatchedSource::WrittenBy(writer)) = self.watched_sources.pending.get(&access.handle()) {
                 finding.calls.insert(0, (writer.clone(), "writes there".into()));
             }
             finding.origins.splice(..0, call.map(|call| (call.clone(), "came after the change".into())));

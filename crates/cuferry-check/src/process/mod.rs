@@ -21,7 +21,7 @@ pub use calls::{HostFunction, note_capture, serve};
 pub use engine::attach;
 pub use host_accesses::host_access;
 pub use pages::page_bytes;
-pub use python::{begin_operation, end_operation};
+pub use python::{begin_operation, end_operation, meets_a_copy};
 
 use crate::{Unjudged, journal::FOLDER_VARIABLE, machine::Machine};
 use std::{

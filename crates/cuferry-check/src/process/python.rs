@@ -60,6 +60,12 @@ pub fn above_call(api: &Api<'_>, native: Site) -> Site {
     if is_wanted { above(native) } else { native }
 }
 
+/// Whether a pending copy uses any of these tensors. If none does, an operation of the host's need not be told.
+pub fn meets_a_copy(on_host: &[usize]) -> bool {
+    let tensors = Tensor::decode(on_host).unwrap_or_default();
+    step(|machine| machine.meets_a_copy(&tensors)) == Some(true)
+}
+
 /// Tells the checker that this thread starts a PyTorch operation.
 ///
 /// The `place` is its name, and then its traceback. `on_host` lists the tensors that the host itself is about to use.

@@ -51,14 +51,15 @@ class Watcher(aside.Mode):  # type: ignore[no-untyped-call]
         with torch._C.DisableTorchFunction() if schema.is_builtin else contextlib.nullcontext():
             arguments = faithful.arguments(schema, arguments)
             if schema.is_view:
-                return operator(*arguments, **keywords)
+                return schema.run(*arguments, **keywords)
             if not gpu.is_started():
-                with faithful.dispatch_keys(schema):
-                    return operator(*arguments, **keywords)
-            uses, queued = _begin(schema, arguments, keywords, sys._getframe().f_back), None
+                return faithful.call(schema, arguments, keywords)
+            has_begun, uses = _begin(schema, types, arguments, keywords)
+            if not has_begun:
+                return faithful.call(schema, arguments, keywords)
+            queued = None
             try:
-                with faithful.dispatch_keys(schema):
-                    result = operator(*arguments, **keywords)
+                result = faithful.call(schema, arguments, keywords)
                 queued = _describe(schema, uses, result)
                 return result
             finally:
@@ -66,18 +67,23 @@ class Watcher(aside.Mode):  # type: ignore[no-untyped-call]
 
 
 def _begin(
-    schema: schemas.Schema, arguments: Sequence[object], keywords: dict[str, object], caller: FrameType | None
-) -> list[tensors.Use] | None:
-    place = schema.name.encode()
+    schema: schemas.Schema, types: Sequence[type], arguments: Sequence[object], keywords: dict[str, object]
+) -> tuple[bool, list[tensors.Use] | None]:
+    """Returns whether the checker had to be told, and the operation's tensors if they are known."""
+    uses, on_host = None, None
     try:
-        place = places.of(schema.name, caller)
-        with torch._C.DisableTorchFunction():
-            uses = tensors.used(schema, arguments, keywords)
-            checker.begin(place, tensors.on_host(schema, uses, keywords))
-        return uses
+        # A subclass with a dispatch of its own may keep its data anywhere.
+        if not types or all(it is torch.Tensor for it in types):
+            with torch._C.DisableTorchFunction():
+                uses = tensors.used(schema, arguments, keywords)
+                on_host = tensors.on_host(schema, uses, keywords)
+            if on_host is not None and not checker.meets_a_copy(on_host):
+                return False, None
+        place = places.of(schema.name, sys._getframe(1).f_back)
     except Exception:
-        checker.begin(place, array("Q"))
-        return None
+        place, uses = schema.name.encode(), None
+    checker.begin(place, on_host)
+    return True, uses
 
 
 def _describe(schema: schemas.Schema, uses: list[tensors.Use] | None, result: object) -> "array[int] | None":
@@ -113,7 +119,7 @@ def start() -> None:
     """Enters the mode on this thread and on those that start later. Autograd passes it to its own."""
     _hide_from_compiler(Watcher.__torch_dispatch__)
     # This raises in a PyTorch that lacks what it needs, which is better now than in the program's first operation.
-    with faithful.dispatch_keys(schemas.of(torch.ops.aten.add.Tensor)):
+    with faithful.callers_autocast(schemas.of(torch.ops.aten.add.Tensor)):
         pass
     # An older PyTorch would ignore these, and so run the program differently.
     if all(hasattr(TorchDispatchMode, it) for it in ("supports_higher_order_operators", "ignore_compile_internals")):

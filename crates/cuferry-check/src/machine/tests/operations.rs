@@ -80,7 +80,7 @@ fn work_that_another_thread_queues_behind_an_operation_is_no_race() {
 fn steps_with_no_wait_take_no_more_memory() {
     let mut rig = Rig::new(BYTES);
     let sizes = [(); 2].map(|()| {
-        (0..10_000).for_each(|step| rig.operate(NEW, DEVICE + step % 100 * 64, |rig| rig.launch("fill", &[], 5)));
+        (0..=1 << 15).for_each(|step| rig.operate(NEW, DEVICE + step % 100 * 64, |rig| rig.launch("fill", &[], 5)));
         rig.machine.operations.entries()
     });
     assert_eq!((sizes, rig.found()), ([200; 2], vec![]));
@@ -175,4 +175,6 @@ fn a_changed_source_in_python_is_blamed_on_the_line_that_wrote_it() {
         let blamed: Vec<_> = rig.machine.findings.drain(..).map(|finding| finding.calls[0].0.name).collect();
         assert_eq!(blamed, ["the host"][..changes.into()]);
     }
+    rig.copy(DEVICE, PINNED + 8, 64, Some(5));
+    assert!(rig.machine.watched_sources.pending.is_empty(), "a loop must not stay watched");
 }
