@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 # How much is read between looks at the progress bar and at Ctrl-C. Each step also drains the pipeline.
 STEP_BYTES = 512 << 20
 # Data that must be converted or rearranged passes through scratch memory on its device: this much in a step,
-_SCRATCH_BYTES = 64 << 20
+_SCRATCH_BYTES = 128 << 20
 # in parts of at most this size.
-_PART_BYTES = 16 << 20
+_PART_BYTES = 32 << 20
 # This bounds the table of a step's pieces.
 _MOST_RUNS = 1 << 16
 # The disk reads whole pages, so a shorter gap costs less to read than to skip.
@@ -133,7 +133,7 @@ def _parts(source: Stored, target: torch.Tensor) -> Iterator[_Part]:
         order = sorted(range(view.dim()), key=view.stride, reverse=True)
         view, target = view.permute(order), target.permute(order)
     outer, run, is_dense = _find_run(view)
-    needs_scratch = not (is_dense and view.dtype == target.dtype and _tensors.is_flat(target))
+    needs_scratch = not (is_dense and view.itemsize == target.itemsize and _tensors.is_flat(target))
     runs = math.prod(view.shape[:outer]) if outer else 1
     size = runs * run * view.itemsize
     if size <= (_PART_BYTES if needs_scratch else STEP_BYTES) and runs <= _MOST_RUNS:
@@ -159,7 +159,9 @@ def _find_run(view: torch.Tensor) -> tuple[int, int, bool]:
 
 def _run_step(fd: int, path: Path, parts: list[_Part], advance: Advance) -> None:
     device = parts[0].target.device
-    landings = [_scratch_for(part) if part.needs_scratch else part.target for part in parts]
+    landings = [
+        _scratch_for(part) if part.needs_scratch else part.target.view(part.source.view.dtype) for part in parts
+    ]
     table = array("Q")
     for part, landing in zip(parts, landings, strict=True):
         address, size = landing.data_ptr(), part.run * landing.itemsize
@@ -173,14 +175,29 @@ def _run_step(fd: int, path: Path, parts: list[_Part], advance: Advance) -> None
     except _native.NativeError as error:
         raise OSError(f"cannot load {path}: {error}") from None
 
-    unfinished = [(part.target, landing) for part, landing in zip(parts, landings, strict=True) if part.needs_scratch]
-    for target, landing in unfinished:
-        if target.dtype == landing.dtype and not target.is_neg():
-            target, landing = _tensors.copyable(target), _tensors.copyable(landing)
-        target.copy_(landing)
+    unfinished = [
+        (part, landing)
+        for part, landing in zip(parts, landings, strict=True)
+        if part.needs_scratch or landing.dtype != part.target.dtype
+    ]
+    for part, landing in unfinished:
+        (_leave_scratch if part.needs_scratch else _convert_in_place)(part.target, landing)
     if unfinished:
         _devices.wait_for([device])
     advance(sum(part.source.view.nbytes for part in parts))
+
+
+def _leave_scratch(target: torch.Tensor, landing: torch.Tensor) -> None:
+    if target.dtype == landing.dtype and not target.is_neg():
+        target, landing = _tensors.copyable(target), _tensors.copyable(landing)
+    target.copy_(landing)
+
+
+def _convert_in_place(target: torch.Tensor, landing: torch.Tensor) -> None:
+    """The two are the same flat memory, as dtypes of one width."""
+    length = _PART_BYTES // target.itemsize
+    for part, stored in zip(target.view(-1).split(length), landing.view(-1).split(length), strict=True):
+        part.copy_(stored.to(part.dtype))
 
 
 def _scratch_for(part: _Part) -> torch.Tensor:

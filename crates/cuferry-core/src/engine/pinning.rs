@@ -30,10 +30,10 @@ impl Engine {
         let page = |index: usize| start + index * HUGE_PAGE;
         // The first touch chooses the node. Clearing the rest is most of the cost of pinning, and runs in parallel.
         (0..count).for_each(|index| pages::populate(page(index)..page(index) + 1));
-        if bytes > WORTH_STARTING || self.worker_pool.has_started() {
-            self.in_parallel(count, |index| pages::collapse(page(index)));
-        } else {
-            (0..count).map(page).for_each(pages::collapse);
+        match (bytes > WORTH_STARTING || self.worker_pool.has_started()).then(|| self.worker_pool()).flatten() {
+            // Small pages would take the driver twice the CPU time.
+            Some(worker_pool) => worker_pool.for_each_urgently(count, &|index| pages::collapse(page(index))),
+            None => (0..count).map(page).for_each(pages::collapse),
         }
         Some(mapping)
     }

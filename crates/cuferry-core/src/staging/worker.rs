@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub awake: AtomicUsize,
     /// The running jobs that are long enough to be worth a fair share of a busy host.
     pub long_jobs: AtomicUsize,
+    /// The running jobs that get every usable worker, whoever else wants the cores.
+    pub urgent_jobs: AtomicUsize,
     /// The workers that a long job has found it can do without. They stay asleep while it is the only one.
     pub spare: AtomicUsize,
     /// Sleeping workers wait on this futex, and each that wakes takes one from it.
@@ -61,6 +63,9 @@ impl Shared {
 
     /// How many workers the cores allow now, and the jobs need.
     fn allowed(&self) -> usize {
+        if self.is_urgent() {
+            return self.throttle.usable();
+        }
         let spare = if self.long_jobs.load(Relaxed) == 1 { self.spare.load(Relaxed) } else { 0 };
         if self.insists() { self.throttle.fair_share() } else { self.throttle.free().saturating_sub(spare) }
     }
@@ -68,6 +73,10 @@ impl Shared {
     /// Whether workers keep their cores though others want them, because a long job has no more than its fair share.
     fn insists(&self) -> bool {
         self.throttle.free() <= self.throttle.fair_share() && self.long_jobs.load(Relaxed) > 0
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.urgent_jobs.load(Relaxed) > 0
     }
 
     /// Counts this worker as asleep if too many are awake.
@@ -79,7 +88,7 @@ impl Shared {
     /// Offers the core to any other thread that is ready. A worker does so only with no block in hand, so that no copy
     /// waits while it is off its core.
     fn finds_core_contended(&self) -> bool {
-        self.yields && !self.insists() && {
+        self.yields && !self.insists() && !self.is_urgent() && {
             let offered = Instant::now();
             std::thread::yield_now();
             offered.elapsed() >= TURN

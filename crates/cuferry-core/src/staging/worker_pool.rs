@@ -196,6 +196,14 @@ impl WorkerPool {
         Help { pool: self, blocks, is_long }
     }
 
+    /// As [`for_each`](Self::for_each), on every usable worker however busy the host is. That is fair only to save more CPU
+    /// time than it takes.
+    pub fn for_each_urgently(&self, blocks: usize, each: Each<'_>) {
+        self.shared.urgent_jobs.fetch_add(1, Relaxed);
+        self.for_each(blocks, each);
+        self.shared.urgent_jobs.fetch_sub(1, Relaxed);
+    }
+
     /// Runs `each` for every block below `blocks`, on the workers and this thread. A block is about a MiB of work.
     pub fn for_each(&self, blocks: usize, each: Each<'_>) {
         work_queue::post(self.queues(), blocks, each, |producer, queue| {
