@@ -227,7 +227,7 @@ impl Machine {
     pub(super) fn stream_race(&self, bytes: &Scattered, [ours, theirs]: [&Queue; 2], calls: [Mention; 2]) -> Finding {
         let (place, origin) = self.memory.describe(bytes);
         // PyTorch carves tensors out of large allocations, which unrelated operations made.
-        let origin = origin.filter(|(call, _)| !call.site.python().is_some_and(|it| it.operation.is_some()));
+        let origin = origin.filter(|(call, _)| call.site.python().is_none_or(|it| it.operation.is_none()));
         let finding = Finding::new(Name::StreamRace, format!("{ours} and {theirs} both use {place}, in no set order"));
         Finding { calls: calls.into(), ..finding.origins(origin) }
     }
