@@ -2,10 +2,10 @@
 
 use super::{CXX, NVCC, Program, bare, gpu::on_gpu};
 use crate::driver::{CUFERRY, repository, stdout, text};
-use std::{fs, process::Command};
+use std::{collections::HashMap, fs, process::Command};
 
-/// The rounds of `sequence.cpp` that are on record.
-const ROUNDS: &str = "1200";
+/// The rounds of `sequence.cpp` that the record spans.
+const ROUNDS: &str = "2000";
 /// The programs on record that need no kernel, with their arguments.
 const RECORDED: [(&str, &[&str]); 4] =
     [("absurd_sizes", &[]), ("arguments", &[]), ("during_capture", &[]), ("sequence", &["0", ROUNDS, "digest"])];
@@ -27,9 +27,11 @@ fn assert_as_recorded(name: &str, device: &str, command: &mut Command) {
     let ours = Vec::from_iter(for_device.filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')));
     let wanted =
         record.lines().map(|line| ours.iter().copied().find(|other| case(other) == case(line)).unwrap_or(line));
-    let wrong: Vec<_> = wanted.zip(printed.lines()).filter(|(wanted, found)| wanted != found).collect();
+    // A record may leave out some rounds.
+    let printed: HashMap<_, _> = printed.lines().map(|line| (case(line), line)).collect();
+    let pairs = wanted.map(|line| (line, printed.get(&case(line)).copied().unwrap_or("nothing")));
+    let wrong: Vec<_> = pairs.filter(|(wanted, found)| wanted != found).collect();
     assert!(wrong.is_empty(), "{name}, as recorded and then as printed: {wrong:#?}");
-    assert_eq!(printed.lines().count(), record.lines().count(), "{name}");
 }
 
 /// What the checker says of a run.

@@ -248,8 +248,10 @@ impl Device {
             return Err(state.captures[index].invalidate(Refusal::new(Code::CAPTURE_UNMATCHED, why)));
         }
         let capture = &state.captures[index];
-        let joined = state.graph(capture.graph)?.ancestors(&capture.members[0].last.nodes);
-        let outcome = if !capture.members.iter().flat_map(|it| &it.last.nodes).all(|node| joined.contains(node)) {
+        // As on a GPU, a stream's node counts as joined once any other follows it.
+        let unfollowed = &state.graph(capture.graph)?.last;
+        let is_joined = |node| capture.members[0].last.nodes.contains(node) || !unfollowed.contains(node);
+        let outcome = if !capture.members.iter().flat_map(|it| &it.last.nodes).all(is_joined) {
             let why = "a stream that joined the capture has work that the first stream does not wait for";
             Err(Refusal::new(Code::CAPTURE_UNJOINED, why))
         } else if capture.mode != RELAXED && capture.thread != thread::current().id() {

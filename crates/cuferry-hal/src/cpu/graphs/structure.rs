@@ -54,17 +54,6 @@ impl Graph {
         }
     }
 
-    /// These nodes, and all that they follow.
-    pub fn ancestors(&self, nodes: &[RawNode]) -> HashSet<RawNode> {
-        let (mut found, mut open) = (HashSet::new(), nodes.to_vec());
-        while let Some(node) = open.pop() {
-            if let Some(vertex) = self.nodes.get(&node).filter(|_| found.insert(node)) {
-                open.extend(vertex.after.iter().map(|link| link.0));
-            }
-        }
-        found
-    }
-
     pub fn edges(&self) -> impl Iterator<Item = Edge> {
         self.nodes.iter().flat_map(|(&to, vertex)| vertex.after.iter().map(move |&(from, data)| (from, to, data)))
     }
