@@ -252,9 +252,8 @@ __global__ void whole_grid(int* slots) {
     slots[rank] = value_of(rank + round);
     grid.sync();
     CHECK(slots[size - 1 - rank] == value_of(size - 1 - rank + round));
-    if (round == 0) cg::sync(grid);
-    if (round == 1) cg::thread_group(grid).sync();
-    if (round == 2) grid.barrier_wait(grid.barrier_arrive());
+    if (round % 2 == 0) cg::sync(grid);
+    else grid.barrier_wait(grid.barrier_arrive());
   }
   done();
 }

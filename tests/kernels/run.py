@@ -397,14 +397,15 @@ def clang(folder):
     program(HERE / "launches.cu", folder, flags=["-ccbin", "clang++", *WARNINGS])
 
 
-def programs():
+def programs(has_gpu):
     # The largest first, so that the cores finish together.
     sources = sorted(HERE.glob("*.cu"), key=lambda source: -source.stat().st_size)
     tests = {source.name: partial(program, source) for source in sources}
     squares = "the squares below 256 add up to 5559680\n"
     example = partial(program, ROOT / "examples/c/scratch_array.cu", expected=squares)
     recorded = partial(program, ROOT / "tests/cuda/kernels.cu", flags=[])
-    return {**tests, "kernels.cu": recorded, "scratch_array.cu": example}
+    # The example needs cuferry's own header. The C API's tests relink it for a GPU.
+    return {**tests, "kernels.cu": recorded, **({} if has_gpu else {"scratch_array.cu": example})}
 
 
 def tool():
@@ -421,7 +422,7 @@ def main():
     parser.add_argument("--only", action="append", metavar="NAME", help="run just this test")
     parser.add_argument("--nvcc", action="store_true", help="build the programs with nvcc, for a GPU")
     options = parser.parse_args()
-    tests = {**(programs() if options.part != "tool" else {}), **(tool() if options.part != "programs" else {})}
+    tests = {**(programs(options.nvcc) if options.part != "tool" else {}), **(tool() if options.part != "programs" else {})}
     if unknown := set(options.only or []) - set(tests):
         parser.error(f"there is no test called {', '.join(unknown)}")
     names = options.only or list(tests)

@@ -89,7 +89,7 @@ cudaTextureDesc reading_fractions(cudaTextureFilterMode filter) {
 
 bool near(double a, double b, double tolerance = 1e-6) { return std::fabs(a - b) <= tolerance; }
 
-// A GPU's weights may be a step of 1/256 away from ours on each axis.
+// A filter's weights are multiples of 1/256, and the model's are exact. sampling.cu holds the rounding to a GPU's.
 const double filter_tolerance = 3.0 / 256;
 
 // All differ, and are between 0 and 1.
@@ -277,6 +277,11 @@ void colors() {
   how.sRGB = true;
   const float4 light = Texture(bytes.resource(), how).at<float4>(0);
   EXPECT(near(light.x, 0.0015, 5e-4) && near(light.y, 0.2159, 2e-3) && near(light.z, 1) && near(light.w, 128 / 255.0));
+
+  how = reading_fractions(cudaFilterModePoint);
+  how.addressMode[0] = cudaAddressModeBorder, how.borderColor[0] = 0.5f, how.borderColor[1] = 0.25f;
+  const float4 grey = Texture(bytes.resource(), how).at<float4>(-1);
+  EXPECT(grey.x == 127 / 255.0f && grey.y == 64 / 255.0f);
 
   const Array<float4> floats({{0, 2, 4, 6}, {4, 4, 4, 4}}, {2, 0, 0});
   how = sampling(cudaFilterModeLinear, cudaAddressModeBorder);

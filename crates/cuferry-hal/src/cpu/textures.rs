@@ -161,8 +161,9 @@ fn border(format: ChannelFormat, sampler: &Sampler) -> [u8; 16] {
 /// The integer that stands for a value from -1 to 1. The value is first cut short, four bits beyond the integer's.
 fn fraction(value: f32, bits: u32) -> u32 {
     let steps = f64::from(1 << (bits + 4));
-    let cut = (f64::from(value.clamp(-1.0, 1.0)) * steps).trunc() / steps;
-    (cut * f64::from((1 << bits) - 1)).round() as i32 as u32
+    let scaled = (f64::from(value.clamp(-1.0, 1.0)) * steps).trunc() / steps * f64::from((1 << bits) - 1);
+    // A tie goes towards zero.
+    (scaled.abs() - 0.5).ceil().copysign(scaled) as i32 as u32
 }
 
 /// The bits of the nearest half towards zero.
