@@ -422,7 +422,10 @@ def main():
     parser.add_argument("--only", action="append", metavar="NAME", help="run just this test")
     parser.add_argument("--nvcc", action="store_true", help="build the programs with nvcc, for a GPU")
     options = parser.parse_args()
-    tests = {**(programs(options.nvcc) if options.part != "tool" else {}), **(tool() if options.part != "programs" else {})}
+    tests = {
+        **(programs(options.nvcc) if options.part != "tool" else {}),
+        **(tool() if options.part != "programs" else {}),
+    }
     if unknown := set(options.only or []) - set(tests):
         parser.error(f"there is no test called {', '.join(unknown)}")
     names = options.only or list(tests)
