@@ -67,6 +67,13 @@ MISTAKE(one_of_many_results_read_too_early) {
   if (fixed) cudaStreamSynchronize(s.s);
   sink = h.p[10];
 }
+MISTAKE(large_download_read_too_early) {
+  DeviceFloats d; PinnedBytes h((8 << 20) + 100); Stream s;
+  char* end = (char*)h.p + (8 << 20);
+  down(end, d.p, 100, s.s);
+  if (!fixed) usleep(50000); else cudaStreamSynchronize(s.s);
+  sink = end[99];
+}
 MISTAKE(download_in_chunks_read_too_early) {
   DeviceFloats d; PinnedFloats h; Stream s;
   for (size_t at = 0; at < N; at += 256) down(h.p + at, d.p + at, 256 * sizeof(float), s.s);

@@ -48,6 +48,11 @@ pub fn allocate(bytes: usize, flags: u32) -> Option<usize> {
     Some(address)
 }
 
+/// How much to ask the driver for. The checker needs allocations to share no page, which large ones never do.
+pub fn size_for_driver(bytes: usize) -> usize {
+    if bytes < WORTH_REGISTERING { cuferry_check::pinned_bytes(bytes) } else { bytes }
+}
+
 /// Registered memory may have another address on a GPU, and cannot be exported as a dma-buf, as RDMA libraries may want.
 fn suits_every_gpu() -> bool {
     const SAME_ADDRESS_WHEN_REGISTERED: u32 = 91;

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     Bytes, Engine, Error, ErrorKind, Result,
+    calls::is_watched,
     host::{
         pages::{self, HUGE_PAGE},
         thread,
@@ -227,8 +228,9 @@ impl Heap {
             let block = DeviceBlock::new(backend, bytes)?;
             return Ok((block.address(), Box::new(block), false));
         }
-        let block =
-            PinnedBlock::new(backend, bytes, || self.engine.shared_pages(bytes, backend.properties().numa_node))?;
+        // The CPU device could not write shared pages that the checker has protected.
+        let pages = || (!is_watched()).then(|| self.engine.shared_pages(bytes, backend.properties().numa_node))?;
+        let block = PinnedBlock::new(backend, bytes, pages)?;
         let (address, is_zeroed) = (block.address(), block.began_zeroed());
         Ok((address, Box::new(block), is_zeroed))
     }

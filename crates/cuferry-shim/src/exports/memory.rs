@@ -7,7 +7,6 @@ use crate::{
     pinned, recent, registered,
     report::Timer,
 };
-use cuferry_check::pinned_bytes;
 use cuferry_core::{
     Operation,
     calls::{Api, Extent, Made, Rows, note, watch},
@@ -68,11 +67,11 @@ hooks! {
     }
     [cuMemAllocHost_v2] 3020 (at: *mut usize, bytes: usize) |call, raw real| {
         // SAFETY: the call is the program's own but for the size.
-        unsafe { allocate_pinned(call, at, bytes, 0, || real(at, pinned_bytes(bytes))) }
+        unsafe { allocate_pinned(call, at, bytes, 0, || real(at, pinned::size_for_driver(bytes))) }
     }
     [cuMemHostAlloc] 2020 (at: *mut usize, bytes: usize, flags: u32) |call, raw real| {
         // SAFETY: the call is the program's own but for the size.
-        unsafe { allocate_pinned(call, at, bytes, flags, || real(at, pinned_bytes(bytes), flags)) }
+        unsafe { allocate_pinned(call, at, bytes, flags, || real(at, pinned::size_for_driver(bytes), flags)) }
     }
     [cuMemAllocAsync, cuMemAllocAsync_ptsz] 11020 (at: *const usize, bytes: usize, stream: usize) |call, real| {
         // SAFETY: the driver has written it.

@@ -48,8 +48,8 @@ impl TransferJob {
         let (on_host, on_device) = (transfer.half(up, PACKED), transfer.half(!up, PACKED));
         let Endpoint { place, address } = if up { on_host.source } else { on_host.target };
         let file = match place {
-            // SAFETY: the caller's promise.
             Place::File(fd) => {
+                // SAFETY: the caller's promise.
                 Some(unsafe { BlockFile::new(fd, up, address..address.saturating_add(bytes), bytes, threads) })
             }
             _ => None,
