@@ -46,7 +46,7 @@ fn thrust_and_all_that_kernels_need_links() {
 #[ignore = "needs nvcc"]
 fn a_conditional_node_links_and_the_cpu_device_refuses_it() {
     let output = Program::build(NVCC, "tests/graphs/conditional.cu").on("cpu").output().unwrap();
-    assert!(text(&output.stdout).contains("expected (cudaGraphConditionalHandleCreate"), "{output:?}");
+    assert!(text(&output.stdout).contains("cudaGraphCondAssignDefault) gave cudaErrorNotSupported"), "{output:?}");
 }
 
 #[test]
