@@ -196,7 +196,8 @@ def _leave_scratch(target: torch.Tensor, landing: torch.Tensor) -> None:
 def _convert_in_place(target: torch.Tensor, landing: torch.Tensor) -> None:
     """The two are the same flat memory, as dtypes of one width."""
     length = _PART_BYTES // target.itemsize
-    for part, stored in zip(target.view(-1).split(length), landing.view(-1).split(length), strict=True):
+    parts, stored_parts = (it.view(-1).split(length) for it in (target, landing))  # type: ignore[no-untyped-call]
+    for part, stored in zip(parts, stored_parts, strict=True):
         part.copy_(stored.to(part.dtype))
 
 
