@@ -174,6 +174,17 @@ inline void copy_nodes_can_be_pointed_at_variables() {
   EXPECT(fetch(device + 1) == 9 && fetch(device + 2) == 0);
 }
 
+inline void a_kernel_node_takes_its_own_arguments_back() {
+  Ints device;
+  Graph graph;
+  const cudaGraphNode_t node = add_step(graph, {}, {device, 1, 6});
+  cudaKernelNodeParams parameters;
+  WORKS(cudaGraphKernelNodeGetParams(node, &parameters));
+  WORKS(cudaGraphKernelNodeSetParams(node, &parameters));
+  Executable(graph).run();
+  EXPECT(fetch(device) == 6);
+}
+
 inline void kernel_nodes_have_attributes() {
   Ints device;
   Graph graph;
@@ -231,6 +242,7 @@ inline void nodes() {
   a_child_graph_runs_between_its_neighbours();
   one_structure_describes_any_node();
   copy_nodes_can_be_pointed_at_variables();
+  a_kernel_node_takes_its_own_arguments_back();
   kernel_nodes_have_attributes();
   launches_of_one_graph_follow_each_other_in_any_streams();
   a_user_object_lasts_as_long_as_any_graph();

@@ -19,8 +19,13 @@ pub fn tell(call: &Invocation, what: GraphCall<'_>) {
 
 /// Tells of a node's new work: in its graph, or `only_in` an executable graph.
 pub fn note_work(call: &Invocation, only_in: Option<RawExecutable>, node: RawNode, work: &Node) {
+    let described = is_watched().then(|| match (only_in, work) {
+        // The program may have given the node's own list of arguments, which the change has freed.
+        (None, Node::Kernel(_)) => describe(&ask(|it| it.node(node)).ok()?),
+        _ => describe(work),
+    });
     let node = node.as_raw();
-    match (only_in, is_watched().then(|| describe(work))) {
+    match (only_in, described) {
         (Some(of), Some(work)) => tell(call, GraphCall::Change { executable: of.as_raw(), node, work: work.as_ref() }),
         (None, Some(Some(work))) => tell(call, GraphCall::Define { node, work: &work }),
         _ => {}
