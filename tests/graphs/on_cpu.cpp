@@ -95,6 +95,24 @@ static void a_double_free_is_refused_where_a_graph_had_memory() {
   GIVES(InvalidValue, cudaFree(memory));
 }
 
+static void a_pool_does_not_keep_a_block_of_every_size() {
+  const cudaMemPoolProps properties = on_device(0);
+  Stream stream;
+  cudaMemPool_t pool;
+  uint64_t everything = UINT64_MAX, reserved = 0;
+  void* memory;
+  WORKS(cudaMemPoolCreate(&pool, &properties));
+  WORKS(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &everything));
+  for (size_t more = 0; more < 100; more++) {
+    WORKS(cudaMallocFromPoolAsync(&memory, (4 << 20) + more, pool, stream));
+    WORKS(cudaFreeAsync(memory, stream));
+    WORKS(cudaStreamSynchronize(stream));
+  }
+  WORKS(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemHigh, &reserved));
+  EXPECT(reserved >= 4 << 20 && reserved < 80 << 20);
+  WORKS(cudaMemPoolDestroy(pool));
+}
+
 static void what_it_lacks_is_refused() {
   Graph graph;
   cudaGraphConditionalHandle condition;
@@ -141,6 +159,7 @@ int main() {
   the_modes_say_who_may_allocate();
   cycles_and_dead_handles_are_refused();
   a_launch_is_refused_once_its_memory_has_gone();
+  a_pool_does_not_keep_a_block_of_every_size();
   what_it_lacks_is_refused();
   a_node_stays_within_its_allocation();
   a_level_is_freed_with_its_mipmap();

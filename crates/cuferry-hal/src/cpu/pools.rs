@@ -19,6 +19,8 @@ const USED: i32 = 7;
 const USED_PEAK: i32 = 8;
 const READ_ONLY: u32 = 1;
 const WINDOWS_HANDLES: u32 = 2 | 4;
+/// A pool that grows keeps this much freed memory, or as much as it has had in use.
+const IDLE_BYTES: usize = 64 << 20;
 
 /// A machine's pools. A destroyed one stays until it has no memory.
 #[derive(Default)]
@@ -88,6 +90,8 @@ impl Pool {
                     let why = format!("{bytes} more bytes do not fit in a pool of at most {}", self.max_bytes);
                     return Err(Refusal::new(Code::OUT_OF_MEMORY, why));
                 }
+                // A GPU's pool would cut the request from blocks of other sizes, so these must not pile up.
+                self.release(device, self.used + self.peak_used.max(IDLE_BYTES), true);
                 let (ordinal, space) = (self.ordinal, &shared.space);
                 let block = space.allocate_block(MemoryKind::Device, bytes, ordinal).or_else(|_| {
                     self.release(device, 0, false);
