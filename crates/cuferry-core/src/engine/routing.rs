@@ -178,7 +178,7 @@ impl Engine {
                 Route::Staged(leg) => {
                     let direction = Direction::from_host(source.is_on_host());
                     // A kernel's leg holds up the program's launches, and so does not wait.
-                    let _turn = PageableCopy::of(transfer)
+                    let _permit = PageableCopy::of(transfer)
                         .filter(|copy| leg == Leg::Driver && copy.bytes >= WORTH_CONTENDING)
                         .map(|copy| self.link_queues[usize::from(copy.is_download)].wait(copy.bytes));
                     let slot = if conditions.ring {
