@@ -39,9 +39,14 @@ impl BlockFile {
     pub unsafe fn new(fd: RawFd, is_read: bool, offsets: Range<usize>, bytes: usize, threads: usize) -> Self {
         // SAFETY: the descriptor is open, and `ManuallyDrop` leaves it so.
         let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd) });
-        let direct = rustix::fs::fcntl_getfl(&*file).ok().filter(|flags| flags.contains(OFlags::DIRECT));
+        let flags = rustix::fs::fcntl_getfl(&*file).ok();
+        let direct = flags.filter(|flags| flags.contains(OFlags::DIRECT));
+        // A mapping would ignore these.
+        let is_plain =
+            |flags: OFlags| !flags.intersects(OFlags::APPEND | OFlags::DIRECT | OFlags::DSYNC | OFlags::SYNC);
+        let may_map = threads >= THREADS_WORTH_MAPPING && flags.is_some_and(is_plain);
         let map = if is_read { MappedFile::for_reading } else { MappedFile::for_writing };
-        let mapped = (threads >= THREADS_WORTH_MAPPING).then(|| map(&file, offsets, bytes)).flatten();
+        let mapped = may_map.then(|| map(&file, offsets, bytes)).flatten();
         Self { mapped, file, direct, buffered: OnceLock::new(), is_read }
     }
 

@@ -6,9 +6,10 @@
 use super::pages::HUGE_PAGE;
 use crate::units::MIB;
 use rustix::{
-    fs::{self, FallocateFlags, OFlags},
+    fs::{self, FallocateFlags},
     io::{Errno, ReadWriteFlags},
     mm::{self, Advice, MapFlags, ProtFlags},
+    process::{Resource, getrlimit},
 };
 use std::{ffi::c_void, fs::File, io::IoSliceMut, ops::Range};
 
@@ -111,8 +112,8 @@ fn huge_pages_in(offsets: Range<usize>) -> impl Iterator<Item = usize> {
 fn suitable(file: &File, offsets: &Range<usize>, bytes: usize) -> Option<usize> {
     // Huge pages take in the gaps too.
     let is_dense = bytes >= WORTH_MAPPING && offsets.len().saturating_sub(bytes) <= bytes / 8;
-    let is_plain = |flags: OFlags| !flags.intersects(OFlags::APPEND | OFlags::DIRECT | OFlags::DSYNC | OFlags::SYNC);
-    let gains = is_dense && has_huge_pages(file) && fs::fcntl_getfl(file).is_ok_and(is_plain);
+    // Under a limit on addresses, the mapping could take those that another thread's `malloc` needs.
+    let gains = is_dense && has_huge_pages(file) && getrlimit(Resource::As).current.is_none();
     Some(gains.then(|| file.metadata())?.ok()?.len() as usize)
 }
 
@@ -138,4 +139,16 @@ fn a_write_that_the_file_system_refuses_raises_no_signal() {
     assert!(!mapped.write(start - 1, b"data") && !mapped.write(8 * MIB - 3, b"data"));
     file.set_len(0).unwrap();
     assert!(!mapped.write(start, b"data"));
+}
+
+#[test]
+fn no_file_is_mapped_under_a_limit_on_addresses() {
+    use rustix::process::{Rlimit, setrlimit};
+    let (file, before) = (tempfile::tempfile().unwrap(), getrlimit(Resource::As));
+    let is_mapped = || suitable(&file, &(0..WORTH_MAPPING), WORTH_MAPPING).is_some();
+    assert_eq!(is_mapped(), has_huge_pages(&file) && before.current.is_none());
+    // It is too high to disturb the other tests.
+    setrlimit(Resource::As, Rlimit { current: before.current.or(Some(1 << 60)), ..before }).unwrap();
+    assert!(!is_mapped());
+    setrlimit(Resource::As, before).unwrap();
 }

@@ -145,7 +145,7 @@ impl Engine {
         // SAFETY: the caller's promise.
         unsafe {
             let job = match group.file {
-                Some(fd) => PiecesJob::in_file(pieces, fd, direction, slot.is_pinned(), threads),
+                Some(fd) => PiecesJob::in_file(pieces, group.bytes, fd, direction, slot.is_pinned(), threads),
                 None => PiecesJob::in_memory(pieces, group.bytes, direction, leg, threads),
             };
             pipeline.run(&job, slot)

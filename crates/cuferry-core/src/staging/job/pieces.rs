@@ -42,12 +42,14 @@ impl<'a> PiecesJob<'a> {
         Self { shape, pieces, packing, file: None, access: SourceAccess::InStreamOrder }
     }
 
-    /// Pieces whose host addresses are offsets in a file. They lie end to end in the ring, whatever the file's gaps.
+    /// As [`in_memory`](Self::in_memory), for pieces whose host addresses are offsets in a file, and slots of either
+    /// kind. The pieces lie end to end in the ring, whatever the file's gaps.
     ///
     /// # Safety
     /// The file must stay open while the job lives.
     pub unsafe fn in_file(
         pieces: &'a [Piece],
+        bytes: usize,
         fd: RawFd,
         direction: Direction,
         are_slots_pinned: bool,
@@ -58,7 +60,7 @@ impl<'a> PiecesJob<'a> {
         let start = pieces.iter().map(offset).min().unwrap_or(0);
         let end = pieces.iter().map(|piece| offset(piece).saturating_add(piece.bytes)).max().unwrap_or(0);
         // SAFETY: the caller's promise.
-        let file = unsafe { BlockFile::new(fd, up, start..end, pieces.iter().map(|piece| piece.bytes).sum(), threads) };
+        let file = unsafe { BlockFile::new(fd, up, start..end, bytes, threads) };
         let block_bytes = file.block_bytes();
         let packing = Packing::new(pieces, up, block_bytes, block_bytes, 1);
         let shape = Shape { direction, leg: Leg::Driver, blocks: packing.blocks(), block_bytes, table_bytes: 0 };
