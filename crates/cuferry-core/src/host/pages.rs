@@ -7,11 +7,13 @@ use std::{ffi::c_void, io, mem::MaybeUninit, ops::Range};
 
 pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 
-/// Anonymous, zeroed memory that starts on a huge page.
+/// Anonymous, zeroed memory. It starts on a huge page, unless other threads twice took its addresses first.
 #[derive(Debug)]
 pub struct Mapping {
     address: usize,
     bytes: usize,
+    /// Whole huge pages, as the driver maps for its pinned memory, so that a slight overrun is as harmless.
+    length: usize,
     /// Set if forked children do not get the mapping.
     private_to: Option<ForkGeneration>,
 }
@@ -28,27 +30,22 @@ impl Mapping {
     }
 
     fn new(bytes: usize, sharing: MapFlags, near: Option<u32>) -> io::Result<Self> {
-        let padded = bytes.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
-        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-        let start = unsafe { mm::mmap_anonymous(std::ptr::null_mut(), padded, ProtFlags::empty(), MapFlags::PRIVATE) }?;
-        let start = start as usize;
-        let address = start.next_multiple_of(HUGE_PAGE);
-        let mapping = Self { address, bytes, private_to: None };
-        // The padding would count against a limit on the program's address space.
-        let end = (address + bytes).next_multiple_of(rustix::param::page_size());
-        for padding in [start..address, end..start + padded].into_iter().filter(|it| !it.is_empty()) {
-            // SAFETY: it is part of the new mapping, and outside the range that is kept.
-            _ = unsafe { mm::munmap(padding.start as *mut c_void, padding.len()) };
-        }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: it replaces only the addresses that were just reserved.
-        unsafe { mm::mmap_anonymous(address as *mut c_void, bytes, access, sharing | MapFlags::FIXED) }?;
+        let length = bytes.checked_next_multiple_of(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
+        // A fixed mapping over a reservation can fail and leave a hole, with no telling whose the addresses then are.
+        let map = || -> io::Result<Self> {
+            let (hint, access) = (free_addresses(length)? as *mut c_void, ProtFlags::READ | ProtFlags::WRITE);
+            // SAFETY: a new mapping that is not fixed aliases nothing.
+            let address = unsafe { mm::mmap_anonymous(hint, length, access, sharing) }? as usize;
+            Ok(Self { address, bytes, length, private_to: None })
+        };
+        let mapping = Some(map()?).filter(|it| it.address.is_multiple_of(HUGE_PAGE)).map_or_else(map, Ok)?;
+        let address = mapping.address;
         // SAFETY: the range is our own, and the advice does not change its contents.
-        _ = unsafe { mm::madvise(address as *mut c_void, bytes, Advice::LinuxHugepage) };
+        _ = unsafe { mm::madvise(address as *mut c_void, length, Advice::LinuxHugepage) };
         if let Some(node) = near.filter(|&node| node < u64::BITS) {
             let nodes: u64 = 1 << node;
             // SAFETY: the range is our own, and the mask holds the 64 bits that the kernel reads.
-            unsafe { libc::syscall(libc::SYS_mbind, address, bytes, libc::MPOL_PREFERRED, &raw const nodes, 65, 0) };
+            unsafe { libc::syscall(libc::SYS_mbind, address, length, libc::MPOL_PREFERRED, &raw const nodes, 65, 0) };
         }
         Ok(mapping)
     }
@@ -56,7 +53,7 @@ impl Mapping {
     /// Keeps the pages out of forked children, so that they never become copy-on-write under the device.
     pub(crate) fn keep_from_children(mut self) -> io::Result<Self> {
         // SAFETY: the range is our own, and `drop` knows that a child does not have it.
-        unsafe { mm::madvise(self.address as *mut c_void, self.bytes, Advice::LinuxDontFork) }?;
+        unsafe { mm::madvise(self.address as *mut c_void, self.length, Advice::LinuxDontFork) }?;
         self.private_to = Some(ForkGeneration::current());
         Ok(self)
     }
@@ -71,8 +68,19 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         if self.private_to.is_none_or(ForkGeneration::is_current) {
             // SAFETY: the range is our own, and its owner has finished with it.
-            _ = unsafe { mm::munmap(self.address as *mut c_void, self.bytes) };
+            _ = unsafe { mm::munmap(self.address as *mut c_void, self.length) };
         }
+    }
+}
+
+/// The start of `length` addresses that begin on a huge page, and were free a moment ago.
+fn free_addresses(length: usize) -> io::Result<usize> {
+    let padded = length.checked_add(HUGE_PAGE).ok_or(io::ErrorKind::OutOfMemory)?;
+    // SAFETY: a new mapping at an address of the kernel's choice aliases nothing, and nothing uses it.
+    unsafe {
+        let start = mm::mmap_anonymous(std::ptr::null_mut(), padded, ProtFlags::empty(), MapFlags::PRIVATE)?;
+        mm::munmap(start, padded)?;
+        Ok((start as usize).next_multiple_of(HUGE_PAGE))
     }
 }
 
@@ -145,4 +153,14 @@ pub fn prefer_huge_pages(range: Range<usize>) {
 pub(crate) fn installed_memory() -> usize {
     let system = rustix::system::sysinfo();
     system.totalram as usize * system.mem_unit as usize
+}
+
+#[test]
+fn a_mapping_is_aligned_and_has_the_rest_of_its_last_huge_page() {
+    // Another test's thread may take the addresses first.
+    let mut mappings = (0..10).map(|_| Mapping::shared(5 * MIB, None).unwrap());
+    let mapping = mappings.find(|it| it.address.is_multiple_of(HUGE_PAGE)).unwrap();
+    let last = (mapping.address + 6 * MIB - 1) as *const u8;
+    // SAFETY: the mapping has that byte.
+    assert_eq!((mapping.range().len(), unsafe { last.read_volatile() }), (5 * MIB, 0));
 }
