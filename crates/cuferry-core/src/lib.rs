@@ -31,7 +31,8 @@ mod units;
 
 pub use cuferry_hal as hal;
 pub use engine::{
-    Activity, Batch, Blocking, Call, Engine, Operation, PageableCopy, Paused, StreamId, Submission, is_exiting,
+    Activity, Batch, Blocking, Call, DelayedCall, Engine, Operation, PageableCopy, Paused, StreamId, Submission,
+    is_exiting,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use events::Event;

@@ -8,7 +8,7 @@ use crate::{
     contexts::{self, Context},
     real,
 };
-use cuferry_core::{Mapping, calls::is_watched, hal::Code, memory::WORTH_REGISTERING, stack_is_low};
+use cuferry_core::{Mapping, calls::is_watched, hal::Code, is_exiting, memory::WORTH_REGISTERING, stack_is_low};
 use parking_lot::RwLock;
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,8 @@ struct Allocation {
 pub fn allocate(bytes: usize, flags: u32) -> Option<usize> {
     // The checker protects single pages, which huge ones would make slow.
     let is_usual = !is_watched() && !contexts::any_capture() && !contexts::has_stopped() && !stack_is_low();
-    if bytes < WORTH_REGISTERING || flags & !(PORTABLE | MAPPED) != 0 || !is_usual || !suits_every_gpu() {
+    let is_plain = flags & !(PORTABLE | MAPPED) == 0;
+    if bytes < WORTH_REGISTERING || !is_plain || !is_usual || is_exiting() || !suits_every_gpu() {
         return None;
     }
     let context = Context::current()?;

@@ -16,7 +16,7 @@ mod waiting;
 pub use activity::{Activity, Operation, StreamId, Submission};
 pub use batch::Batch;
 pub use payoff::PageableCopy;
-pub use teardown::{Paused, is_exiting};
+pub use teardown::{DelayedCall, Paused, is_exiting};
 
 use crate::{
     Conditions, Error, ErrorKind, Fallback, Settings,

@@ -35,11 +35,12 @@ pub fn is_exiting() -> bool {
 
 /// A call of the program's that cuferry keeps from the driver for a while. Without cuferry it would be inside the driver
 /// before exit tears that down, so exit waits for it.
-pub(crate) struct DelayedCall(());
+pub struct DelayedCall(());
 
 impl DelayedCall {
+    /// Keep the result until the driver has had the call.
     #[inline]
-    pub fn new() -> Self {
+    pub fn begin() -> Self {
         DELAYED_CALLS.fetch_add(1, SeqCst);
         Self(())
     }

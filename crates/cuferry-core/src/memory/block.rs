@@ -62,8 +62,9 @@ impl PinnedBlock {
     /// `pages` of that size, if there are any.
     pub fn new(backend: &Arc<dyn Backend>, bytes: usize, pages: impl FnOnce() -> Option<Mapping>) -> Result<Self> {
         let _relaxed = RelaxedCapture::new(&**backend);
+        let mapping = gains_by_registering(&**backend, bytes).then(pages).flatten();
         // SAFETY: the block keeps the mapping until it has unregistered it.
-        let mapping = unsafe { register_pages(&**backend, bytes, pages) };
+        let mapping = mapping.filter(|it| unsafe { backend.register(it.range().start, bytes) }.is_ok());
         let address = mapping.as_ref().map_or_else(|| backend.allocate_pinned(bytes), |own| Ok(own.range().start))?;
         Ok(Self { backend: backend.clone(), address, mapping, generation: ForkGeneration::current() })
     }
@@ -78,20 +79,9 @@ impl PinnedBlock {
     }
 }
 
-/// Makes `bytes` of `pages` and registers them, unless the driver's own allocation would be better.
-///
-/// # Safety
-/// The result must live until it is unregistered, or its context has ended.
-pub(crate) unsafe fn register_pages(
-    backend: &dyn Backend,
-    bytes: usize,
-    pages: impl FnOnce() -> Option<Mapping>,
-) -> Option<Mapping> {
-    let is_suitable = bytes >= WORTH_REGISTERING && backend.properties().capabilities.registered_at_host_address;
-    let mapping = is_suitable.then(pages)??;
-    // SAFETY: the caller's promise.
-    unsafe { backend.register(mapping.range().start, bytes) }.ok()?;
-    Some(mapping)
+/// Whether registering so many `bytes` of huge pages is better than the driver's own allocation.
+pub(crate) fn gains_by_registering(backend: &dyn Backend, bytes: usize) -> bool {
+    bytes >= WORTH_REGISTERING && backend.properties().capabilities.registered_at_host_address
 }
 
 impl Drop for PinnedBlock {

@@ -13,5 +13,5 @@ pub use pool::PoolStats;
 pub use registry::{Record, Registry};
 
 pub use block::WORTH_REGISTERING;
-pub(crate) use block::{DeviceBlock, PinnedBlock, register_pages};
+pub(crate) use block::{DeviceBlock, PinnedBlock, gains_by_registering};
 pub(crate) use pool::Pending;

@@ -8,12 +8,13 @@ use crate::{
     report::Timer,
 };
 use cuferry_core::{
-    Operation,
+    DelayedCall, Operation,
     calls::{Api, Extent, Made, Rows, note, watch},
     hal::{
         MemoryKind::{self, Device, Managed, Pinned},
         RawArray,
     },
+    memory::WORTH_REGISTERING,
 };
 
 hooks! {
@@ -169,6 +170,7 @@ fn allocate(call: Export, kind: MemoryKind, real: impl FnOnce() -> u32, new: imp
 /// `at` must be null or writable, and `real` must write it if it succeeds.
 unsafe fn allocate_pinned(call: Export, at: *mut usize, bytes: usize, flags: u32, real: impl FnOnce() -> u32) -> u32 {
     let make = || {
+        let _delayed = (bytes >= WORTH_REGISTERING).then(DelayedCall::begin);
         let Some(address) = (!at.is_null()).then(|| pinned::allocate(bytes, flags)).flatten() else { return real() };
         // SAFETY: the caller's promise.
         unsafe { *at = address };

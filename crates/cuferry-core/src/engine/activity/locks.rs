@@ -51,7 +51,7 @@ impl Activity {
         let entry = Entry { number: state.arrivals, thread: thread::current(), stream, operation };
         state.calls.push(entry);
         let may_wait = operation == Operation::Exclusive || state.calls.len() > 1 || state.has_own_kernels();
-        let _delayed = may_wait.then(DelayedCall::new);
+        let _delayed = may_wait.then(DelayedCall::begin);
         if state.calls.len() > 1 {
             self.await_turn(&mut state, &entry);
         }
@@ -71,7 +71,7 @@ impl Activity {
         let mut state = self.state.lock();
         let entry =
             Entry { number: state.arrivals + 1, thread: thread::current(), stream, operation: Operation::Brief };
-        let delayed = state.calls.iter().any(|other| other.excludes(&entry)).then(DelayedCall::new);
+        let delayed = state.calls.iter().any(|other| other.excludes(&entry)).then(DelayedCall::begin);
         self.await_turn(&mut state, &entry);
         delayed
     }
