@@ -8,7 +8,7 @@
 
 use super::{
     Machine, Move, Tensor,
-    order::{Clock, Point, Queue, Unseen},
+    order::{Clock, Point, Queue, StreamId, Unseen},
     pending::{Access, Mode, Pending, Work},
     races::Race,
     ranges::RangeMap,
@@ -41,6 +41,8 @@ pub struct Operations {
     /// Later uses, and how many tensors they have. Indexing is slow, and needless until some work may run beside them.
     deferred: VecDeque<(Work, Vec<Tensor>)>,
     deferred_tensors: usize,
+    /// For each stream, the tick of the latest deferred use that the host has not waited for.
+    latest_deferred: BTreeMap<StreamId, u64>,
     /// The latest tensor at each address: the tick at which its operation began, and that operation.
     made: RangeMap<(u64, CallSite)>,
 }
@@ -96,19 +98,29 @@ impl Operations {
     }
 
     pub fn forget_uses(&mut self) {
-        (self.whole, self.partial, self.deferred, self.deferred_tensors) = Default::default();
+        (self.whole, self.partial, self.deferred, self.deferred_tensors, self.latest_deferred) = Default::default();
     }
 
     fn add_uses(&mut self, work: Work, tensors: Vec<Tensor>) {
         self.deferred_tensors += tensors.len();
+        let latest = self.latest_deferred.entry(work.point.stream).or_default();
+        *latest = work.point.tick.max(*latest);
         self.deferred.push_back((work, tensors));
         if self.deferred_tensors > MOST_DEFERRED {
             self.index_uses();
         }
     }
 
+    /// Indexes the deferred uses if any may run beside work that comes after `clock`. A stream that only copies, or in
+    /// which a library once set itself up, is no reason to.
+    fn index_uses_beside(&mut self, clock: &Clock) {
+        if self.latest_deferred.iter().any(|(&stream, &tick)| tick > clock.tick(stream)) {
+            self.index_uses();
+        }
+    }
+
     fn index_uses(&mut self) {
-        self.deferred_tensors = 0;
+        (self.deferred_tensors, self.latest_deferred) = Default::default();
         for (work, tensors) in self.deferred.drain(..) {
             for tensor in tensors {
                 let uses = if tensor.is_partial { &mut self.partial } else { &mut self.whole };
@@ -127,6 +139,7 @@ impl Operations {
         let is_over = |it: &&(Work, _)| it.0.point.stream == point.stream && it.0.point.tick <= point.tick;
         let over = self.deferred.iter().take_while(is_over).count();
         self.deferred_tensors -= self.deferred.drain(..over).map(|(_, tensors)| tensors.len()).sum::<usize>();
+        self.latest_deferred.retain(|&stream, &mut tick| stream != point.stream || tick > point.tick);
         for uses in [&mut self.whole, &mut self.partial] {
             while uses.pop_until(point).is_some() {}
         }
@@ -153,8 +166,13 @@ impl Operations {
     }
 
     #[cfg(test)]
+    pub fn indexed(&self) -> usize {
+        self.whole.entries() + self.partial.entries()
+    }
+
+    #[cfg(test)]
     pub fn entries(&self) -> usize {
-        self.open.len() + self.deferred_tensors + self.whole.entries() + self.partial.entries() + self.made.len()
+        self.open.len() + self.deferred_tensors + self.indexed() + self.made.len()
     }
 }
 
@@ -224,7 +242,7 @@ impl Machine {
     }
 
     fn find_races(&mut self, tensors: &[Tensor], work: &Work, mut clock: Clock) {
-        self.operations.index_uses();
+        self.operations.index_uses_beside(&clock);
         let mut has_raced = false;
         for tensor in tensors {
             // Another thread may have queued work since, and that need not precede this.
@@ -252,7 +270,7 @@ impl Machine {
         if !self.operations.has_begun || self.order.all_precedes(clock) {
             return;
         }
-        self.operations.index_uses();
+        self.operations.index_uses_beside(clock);
         let side = Tensor::whole(bytes.clone(), mode);
         let race = self.unordered_uses(&side, clock, false).find_map(|it| Race::between(mode, bytes, queue, call, it));
         race.into_iter().for_each(|race| self.race(race, clock));

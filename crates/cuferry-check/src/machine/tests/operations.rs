@@ -87,6 +87,16 @@ fn steps_with_no_wait_take_no_more_memory() {
 }
 
 #[test]
+fn uses_are_indexed_only_once_work_may_run_beside_them() {
+    let mut rig = Rig::new(BYTES);
+    rig.launch("set_up", &[], 6);
+    (0..10).for_each(|step| rig.operate(WRITTEN, DEVICE + step * 64, |rig| rig.launch("fill", &[], 5)));
+    assert_eq!((rig.machine.operations.indexed(), rig.found()), (0, vec![]));
+    rig.operate(0, DEVICE, |rig| rig.launch("sum", &[], 6));
+    assert_eq!((rig.machine.operations.indexed(), rig.found()), (10, vec![Name::StreamRace]));
+}
+
+#[test]
 fn a_description_that_is_cut_short_or_overflows_is_unknown() {
     for words in
         [&[0, DEVICE, 4][..], &[0, DEVICE, 4, 2, 8, 8, 1], &[0, DEVICE, 4, 1, 8, usize::MAX], &[0, usize::MAX, 4, 0]]
