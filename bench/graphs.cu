@@ -16,24 +16,28 @@ static std::vector<double> time_each(int repeats, const std::function<void()>& c
 }
 
 static void launches(const std::string& name, int kernels, int repeats) {
-  int *count, found = 0, expected = 0;
+  // A kernel's time depends by several percent on where its counter lies, so each has another place.
+  constexpr size_t SPACING = 33 * KiB;
+  std::vector<int> found(kernels * SPACING);
+  const size_t bytes = found.size() * sizeof(int);
+  int *counts, expected = 0;
   cudaGraph_t graph;
   cudaGraphExec_t executable;
-  CHECK(cudaMalloc(&count, sizeof(int)));
-  CHECK(cudaMemsetAsync(count, 0, sizeof(int), stream));
+  CHECK(cudaMalloc(&counts, bytes));
+  CHECK(cudaMemsetAsync(counts, 0, bytes, stream));
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (int at = 0; at < kernels; at++) increment<<<1, 1, 0, stream>>>(count);
+  for (int at = 0; at < kernels; at++) increment<<<1, 1, 0, stream>>>(counts + at * SPACING);
   CHECK(cudaStreamEndCapture(stream, &graph));
   CHECK(cudaGraphInstantiate(&executable, graph, 0));
   const auto times = time_each(repeats, [&] {
     CHECK(cudaGraphLaunch(executable, stream));
-    expected += kernels;
+    expected++;
   });
-  CHECK(cudaMemcpy(&found, count, sizeof(int), cudaMemcpyDeviceToHost));
-  report(name, 0, times, found == expected);
+  CHECK(cudaMemcpy(found.data(), counts, bytes, cudaMemcpyDeviceToHost));
+  report(name, 0, times, std::count(found.begin(), found.end(), expected) == kernels);
   CHECK(cudaGraphExecDestroy(executable));
   CHECK(cudaGraphDestroy(graph));
-  CHECK(cudaFree(count));
+  CHECK(cudaFree(counts));
 }
 
 static void allocations(const std::string& name, int repeats) {
@@ -48,7 +52,6 @@ static void allocations(const std::string& name, int repeats) {
 }
 
 int main() {
-  setvbuf(stdout, nullptr, _IOLBF, 0);
   setvbuf(stdout, nullptr, _IOLBF, 0);
   CHECK(cudaStreamCreate(&stream));
   launches("graph_of_1_and_wait", 1, 1);
