@@ -1,6 +1,7 @@
 // Cases, and the memory, streams and kernels that they use. A case prints one line of what it observed.
 #pragma once
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -45,6 +46,14 @@ Word make(const Function& function, Arguments... arguments) {
 }
 
 inline Word new_stream(bool blocking = false) { return make(cuStreamCreate, blocking ? 0 : 1); }
+
+inline size_t resident_bytes() {
+  size_t pages = 0;
+  FILE* file = fopen("/proc/self/statm", "r");
+  if (!file || fscanf(file, "%*u %zu", &pages) != 1) exit(2);
+  fclose(file);
+  return pages * sysconf(_SC_PAGESIZE);
+}
 
 // Different bytes each time.
 inline Bytes noise(size_t size) {

@@ -74,14 +74,6 @@ CASE(forks) {
   see(status), see("meanwhile", meanwhile), see("after", round_trip(0));
 }
 
-static size_t resident_bytes() {
-  size_t pages = 0;
-  FILE* file = fopen("/proc/self/statm", "r");
-  if (!file || fscanf(file, "%*u %zu", &pages) != 1) exit(2);
-  fclose(file);
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
 FINAL_CASE(resets) {
   size_t after_first = 0;
   for (int round = 0; round < 4; round++) {

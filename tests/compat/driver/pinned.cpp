@@ -2,7 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness.h"
+#include "neighbours.h"
 
 constexpr size_t LARGE = 8 * MiB + 100;
 
@@ -81,6 +81,18 @@ CASE(pinned_memory_during_a_capture) {
   MUST(cuStreamBeginCapture(stream, GLOBAL));
   see(cuMemFreeHost(kept)), see(cuStreamEndCapture(stream, &graph));
   see("readable", is_readable(kept)), see(cuMemFreeHost(kept));
+}
+
+// Growing memory shows that the allocation began before the capture, and so is no threat to it.
+CASE(capture_begins_during_pinning) {
+  Word stream = new_stream(), memory = 0, graph;
+  std::atomic<int> code{-1};
+  size_t before = resident_bytes();
+  std::thread pinner = beside([&] { code = cuMemHostAlloc(&memory, 128 * MiB, 0); });
+  while (code < 0 && resident_bytes() < before + 8 * MiB) std::this_thread::sleep_for(100us);
+  MUST(cuStreamBeginCapture(stream, GLOBAL));
+  pinner.join();
+  see(code), see(cuStreamEndCapture(stream, &graph)), see(cuMemFreeHost(memory));
 }
 
 CASE(pinned_free_waits_for_its_copy) {
