@@ -180,6 +180,17 @@ inline void other_threads_go_on_beside_a_thread_local_capture() {
   EXPECT(count_nodes(Graph(stream)) == 1);
 }
 
+// It must run before anything asks for a pool, while cudaMallocAsync uses the cache.
+inline void cudaFree_leaves_the_capture_of_a_blocking_stream_whole() {
+  Stream stream(cudaStreamDefault);
+  void* memory;
+  WORKS(cudaMallocAsync(&memory, 256, stream));
+  WORKS(cudaStreamSynchronize(stream));
+  begin(stream, cudaStreamCaptureModeThreadLocal);
+  std::thread([&] { WORKS(cudaFree(memory)); }).join();
+  EXPECT(count_nodes(Graph(stream)) == 0);
+}
+
 inline void captures() {
   captured_work_runs_only_at_each_launch();
   host_functions_may_reuse_a_buffer_between_copies();
@@ -187,4 +198,5 @@ inline void captures() {
   external_events_become_nodes();
   mistakes_break_a_capture();
   other_threads_go_on_beside_a_thread_local_capture();
+  cudaFree_leaves_the_capture_of_a_blocking_stream_whole();
 }

@@ -7,8 +7,6 @@ class Pools : Round {
   // The first is the default pool.
   std::vector<cudaMemPool_t> pools{nullptr};
   std::vector<void*> allocations;
-  // The pool of each.
-  std::vector<cudaMemPool_t> sources;
   cudaStream_t stream;
 
   uint64_t attribute(cudaMemPool_t pool, cudaMemPoolAttr which) {
@@ -41,19 +39,15 @@ class Pools : Round {
   void allocate(size_t at) {
     const size_t bytes = dice.of({0, 1, 1000, 4096, 1 << 20, 3 << 20});
     void* memory = nullptr;
-    cudaMemPool_t source = pools[at];
-    if (dice.one_in(2))
-      MUST(cudaDeviceGetMemPool(&source, 0)),
-          said(text("MallocAsync %zu", bytes), cudaMallocAsync(&memory, bytes, stream));
+    if (dice.one_in(2)) said(text("MallocAsync %zu", bytes), cudaMallocAsync(&memory, bytes, stream));
     else said(text("MallocFromPool p%zu %zu", at, bytes), cudaMallocFromPoolAsync(&memory, bytes, pools[at], stream));
-    if (memory) allocations.push_back(memory), sources.push_back(source);
+    if (memory) allocations.push_back(memory);
   }
 
   // Driver 580 goes on counting memory as used after cudaFree, so that is left out.
   void release() {
     if (allocations.empty()) return;
     const size_t at = dice.below(allocations.size());
-    remove(sources, at);
     said(text("FreeAsync a%zu", at), cudaFreeAsync(remove(allocations, at), stream));
     MUST(cudaDeviceSynchronize());
   }
@@ -87,8 +81,6 @@ class Pools : Round {
         if (said("Create", cudaMemPoolCreate(&pool, &properties))) pools.push_back(pool);
         break;
       case 1:
-        // Driver 580 can crash after a pool is destroyed before its memory is freed.
-        if (at > 0 && std::count(sources.begin(), sources.end(), pools[at])) break;
         if (said(text("Destroy p%zu", at), cudaMemPoolDestroy(pools[at]))) remove(pools, at);
         break;
       case 2: said(text("SetMemPool p%zu", at), cudaDeviceSetMemPool(0, pools[at])); break;

@@ -9,7 +9,7 @@ use crate::{
     state::{
         device::{Device, SITE},
         held::{Held, Holding},
-        runtime, streams,
+        runtime,
     },
 };
 use cuferry_core::{
@@ -163,7 +163,8 @@ fn free(address: usize) -> Result<()> {
     match take(&device, address, |how| matches!(how, Holding::Allocated(it) if it.origin() != Origin::Pinned)) {
         // NVIDIA's `cudaFree` does not synchronise for memory from `cudaMallocAsync`.
         Some(Held { how: Holding::Allocated(allocation), ordinal, .. }) if allocation.origin() == Origin::Pooled => {
-            pool::give_back(&streams::legacy(device.runtime.device(ordinal)?), allocation, ordinal)
+            pool::give_back_at_once(device.runtime.device(ordinal)?, allocation);
+            Ok(())
         }
         Some(held) => release_when_idle(&device, address, held),
         // The cache may now have an address that a destroyed graph had.

@@ -11,6 +11,7 @@ use crate::{
     error::{Error, Result, require},
     pointer,
     state::{
+        captures,
         device::{Device, SITE},
         held::{Held, Holding},
         ordered::{Entry, Pool},
@@ -64,13 +65,18 @@ fn allocate(
     } else if bytes == 0 {
         return Ok(());
     }
-    let (owner, pool) = from.as_ref().map_or((device, None), |(owner, pool)| (owner, Some(*pool)));
+    let (owner, pool) = from.as_ref().map_or((device, None), |(owner, pool)| (owner, Some(pool)));
     stream.note_pool_use();
     let allocate = || device.services.allocate_in(stream.raw, bytes, pool.map(|pool| pool.raw));
     // Emptying our caches waits for the device, which would break a capture.
     let address =
         stream.submit(Operation::Wait, || if is_of_graph { allocate() } else { owner.with_room(allocate) })?;
-    device.runtime.ordered.add(address, Entry { bytes, ordinal: owner.ordinal, is_of_graph });
+    let _claim = match pool {
+        _ if is_of_graph => None,
+        Some(pool) => Some(pool.claim.clone()),
+        None => device.runtime.pool_lives.claim_on_current(device.ordinal),
+    };
+    device.runtime.ordered.add(address, Entry { bytes, ordinal: owner.ordinal, is_of_graph, _claim });
     if !is_of_graph {
         device.runtime.history.add(address, bytes);
         let kind = pool.map_or(MemoryKind::Device, |pool| pool.kind);
@@ -115,12 +121,24 @@ fn free(address: usize, stream: &LiveStream) -> Result<()> {
 }
 
 /// Frees an allocation of device `ordinal`, behind the work now in `stream`.
-pub fn give_back(stream: &LiveStream, allocation: Allocation, ordinal: usize) -> Result<()> {
+fn give_back(stream: &LiveStream, allocation: Allocation, ordinal: usize) -> Result<()> {
+    keep_behind(stream, &allocation);
+    if allocation.origin() == Origin::Pooled {
+        stream.device.runtime.device(ordinal)?.refund(allocation.bytes());
+    }
+    Ok(())
+}
+
+/// Frees what `cudaMallocAsync` took from a device's cache, for `cudaFree`, whose caller must be done with it.
+pub fn give_back_at_once(device: Arc<Device>, allocation: Allocation) {
+    let stream = streams::legacy(device);
+    // This only spares a careless program, and an event in the legacy stream breaks the capture of a blocking one.
+    captures::unless_in_progress(|| keep_behind(&stream, &allocation));
+    stream.device.refund(allocation.bytes());
+}
+
+fn keep_behind(stream: &LiveStream, allocation: &Allocation) {
     let (address, bytes) = (allocation.address(), allocation.bytes());
     let key = stream.key().unwrap_or_else(StreamKey::unique);
     allocation.uses().end_with(address..address + bytes, Fence::record(&stream.device.engine, stream.raw, key, SITE));
-    if allocation.origin() == Origin::Pooled {
-        stream.device.runtime.device(ordinal)?.refund(bytes);
-    }
-    Ok(())
 }

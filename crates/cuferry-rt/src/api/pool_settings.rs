@@ -34,7 +34,7 @@ exports! {
         let (device, pool) = find(pool)?;
         match device.services.pool_attribute(pool.raw, attribute)? {
             value if POLICIES.contains(&attribute) => out.cast().set(value as i32),
-            value if is_default(&device, pool) => out.cast().set(device.with_cache_share(attribute, value)),
+            value if is_default(&device, &pool) => out.cast().set(device.with_cache_share(attribute, value)),
             value => out.cast().set(value),
         }
     };
@@ -44,7 +44,7 @@ exports! {
             true => value.cast::<u32>().get("the value")?.into(),
             false => value.cast::<u64>().get("the value")?,
         };
-        match is_default(&device, pool) {
+        match is_default(&device, &pool) {
             true => device.set_default_pool_attribute(pool.raw, attribute, value),
             false => Ok(device.services.set_pool_attribute(pool.raw, attribute, value)?),
         }
@@ -66,13 +66,15 @@ pub fn find(handle: usize) -> Result<(Arc<Device>, Pool)> {
     Ok((runtime.device(pool.ordinal.unwrap_or_else(|| runtime.current_ordinal()))?, pool))
 }
 
-fn is_default(device: &Device, pool: Pool) -> bool {
+fn is_default(device: &Device, pool: &Pool) -> bool {
     device.default_pool() == Some(pool.raw)
 }
 
 /// Enters one of a device's pools in the table, whoever made it, and returns its handle.
 fn adopt(device: &Device, raw: RawPool) -> usize {
-    device.runtime.pools.insert(raw.as_raw(), Pool { raw, kind: MemoryKind::Device, ordinal: Some(device.ordinal) });
+    let pools = &device.runtime.pools;
+    let claim = pools.get(raw.as_raw()).map_or_else(|| raw.into(), |known| known.claim);
+    pools.insert(raw.as_raw(), Pool { raw, claim, kind: MemoryKind::Device, ordinal: Some(device.ordinal) });
     raw.as_raw()
 }
 
@@ -116,20 +118,21 @@ fn device_at(location: In<Location>, kind: u32) -> Result<i32> {
 
 fn create(properties: PoolProperties) -> Result<usize> {
     let (device, ordinal) = (runtime::current()?, properties.location.ordinal());
-    let raw = device.services.create_pool(&properties)?;
+    // Destroyed pools hold address space, and a program need never wait for the device.
+    let raw = device.ending_pools(|| device.services.create_pool(&properties))?;
     let kind = match ordinal {
         _ if properties.allocation_type != PoolProperties::PINNED => MemoryKind::Managed,
         Some(_) => MemoryKind::Device,
         None => MemoryKind::Pinned,
     };
     let ordinal = ordinal.filter(|&ordinal| ordinal < device.runtime.device_count());
-    device.runtime.pools.insert(raw.as_raw(), Pool { raw, kind, ordinal });
+    device.runtime.pools.insert(raw.as_raw(), Pool { raw, claim: raw.into(), kind, ordinal });
     Ok(raw.as_raw())
 }
 
 fn destroy(handle: usize) -> Result<()> {
     let (device, pool) = find(handle)?;
-    require!(!is_default(&device, pool), "a default pool cannot be destroyed");
+    require!(!is_default(&device, &pool), "a default pool cannot be destroyed");
     device.admit(Restricted::Unsafe)?;
     device.runtime.pools.remove(handle)?;
     // The driver can crash over a stream that knew of a pool, so it must have none that the program has destroyed.
@@ -138,19 +141,19 @@ fn destroy(handle: usize) -> Result<()> {
         _ = unsafe { stream.device.backend().destroy_stream(stream.raw) };
     }
     // SAFETY: the table no longer has the handle.
-    Ok(unsafe { device.services.destroy_pool(pool.raw) }?)
+    unsafe { device.destroy_pool(pool.claim) }
 }
 
 fn choose(number: i32, handle: usize) -> Result<()> {
     let ((device, _), (_, pool)) = (take_over(valid(number)?)?, find(handle)?);
-    Ok(device.services.set_current_pool(pool.raw)?)
+    device.choose_pool(&pool.claim)
 }
 
 fn set_access(handle: usize, access: &[Access]) -> Result<()> {
     let (device, pool) = find(handle)?;
     let opens = |it: &Access| it.flags != 0 && it.location.ordinal().is_some_and(|other| other != device.ordinal);
     require!(
-        !(is_default(&device, pool) && device.has_cached_allocations() && access.iter().any(opens)),
+        !(is_default(&device, &pool) && device.has_cached_allocations() && access.iter().any(opens)),
         codes::NOT_SUPPORTED,
         "the pool cannot open what was allocated before its handle was taken: take the handle first"
     );
@@ -161,7 +164,7 @@ fn trim(handle: usize, keep: usize) -> Result<()> {
     let (device, pool) = find(handle)?;
     device.services.trim_pool(pool.raw, keep)?;
     // The cache behind `cudaMalloc` goes too, for the sake of other libraries and processes.
-    if is_default(&device, pool) {
+    if is_default(&device, &pool) {
         device.trim_caches(0);
     }
     Ok(())

@@ -45,7 +45,7 @@ pub fn note_end() {
     _ = IN_PROGRESS.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }
 
-/// Runs a wait for the whole device, which breaks every capture, unless one is in progress.
+/// Runs a call that would break a capture, such as a wait for the whole device, unless one is in progress.
 #[inline]
 pub fn unless_in_progress<T>(wait: impl FnOnce() -> T) -> Option<T> {
     DEVICE_WAITS.fetch_add(1, SeqCst);

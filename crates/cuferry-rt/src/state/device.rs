@@ -64,7 +64,7 @@ impl Device {
 
     /// Waits for every stream.
     pub fn synchronize(&self) -> Result<()> {
-        self.engine.wait_by(None, SITE, || self.backend().synchronize())?;
+        self.ending_pools(|| self.engine.wait_by(None, SITE, || self.backend().synchronize()))?;
         let limit = if self.default_pool().is_some() { 0 } else { Heap::default_cache_limit(self.engine.properties()) };
         if self.heap.stats(Origin::Pooled).cached > limit {
             self.trim_pooled(limit);

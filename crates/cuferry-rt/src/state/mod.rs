@@ -9,6 +9,7 @@ pub mod held;
 pub mod history;
 pub mod name;
 pub mod ordered;
+pub mod pool_lives;
 pub mod program;
 pub mod runtime;
 pub mod streams;

@@ -10,6 +10,7 @@ use crate::{
         held::Held,
         history::History,
         ordered::{OrderedMemory, Pool},
+        pool_lives::PoolLives,
         program,
         streams::{Event, LiveStream},
     },
@@ -51,6 +52,7 @@ pub struct Runtime {
     pub held: Mutex<BTreeMap<usize, Held>>,
     pub ordered: OrderedMemory,
     pub pools: Handles<Pool>,
+    pub pool_lives: PoolLives,
     /// Each device's, once the program has asked for one of its pools. They outlive a reset.
     pub default_pools: Vec<OnceLock<RawPool>>,
     pub streams: Handles<LiveStream>,
@@ -143,6 +145,7 @@ impl Runtime {
         Ok(Self {
             devices: (0..inventory.device_count()).map(|_| RwLock::default()).collect(),
             default_pools: vec![OnceLock::new(); inventory.device_count()],
+            pool_lives: PoolLives::new(inventory.device_count()),
             inventory,
             settings,
             registry: Arc::default(),

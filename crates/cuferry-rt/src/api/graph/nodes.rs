@@ -185,7 +185,7 @@ pub fn add_linked(
     }
     if let Node::Allocate(AllocationNode { pool, address, bytes, .. }) = *work {
         let ordinal = pool.location.ordinal().unwrap_or(0);
-        runtime::get()?.ordered.add(address, Entry { bytes, ordinal, is_of_graph: true });
+        runtime::get()?.ordered.add(address, Entry { bytes, ordinal, is_of_graph: true, _claim: None });
     }
     watched::note_work(call, None, node, work);
     out.set(node)
