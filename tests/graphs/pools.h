@@ -101,8 +101,32 @@ inline void a_graphs_allocation_lasts_until_it_is_freed() {
   WORKS(cudaFree(memory));
 }
 
+// A GPU gives the second allocation the address of the first.
+inline void a_node_can_be_given_memory_that_its_graph_reuses_later() {
+  const size_t bytes = 1 << 18;
+  Stream stream;
+  Ints result(bytes / sizeof(int));
+  int *large, *small;
+  begin(stream);
+  WORKS(cudaMallocAsync(&large, bytes, stream));
+  WORKS(cudaMemsetAsync(large, 6, bytes, stream));
+  WORKS(cudaMemcpyAsync(result, large, sizeof(int), cudaMemcpyDeviceToDevice, stream));
+  cudaStreamCaptureStatus status;
+  const cudaGraphNode_t* last;
+  WORKS(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &last));
+  const cudaGraphNode_t copy = *last;
+  WORKS(cudaFreeAsync(large, stream));
+  WORKS(cudaMallocAsync(&small, 1024, stream));
+  WORKS(cudaFreeAsync(small, stream));
+  Graph graph(stream);
+  WORKS(cudaGraphMemcpyNodeSetParams1D(copy, result, large, bytes, cudaMemcpyDeviceToDevice));
+  Executable(graph).run(stream);
+  EXPECT(fetch(result + bytes / sizeof(int) - 1) == 0x06060606);
+}
+
 inline void pools() {
   a_pool_keeps_memory_up_to_its_threshold();
   a_capture_allocates_and_frees_in_its_graph();
   a_graphs_allocation_lasts_until_it_is_freed();
+  a_node_can_be_given_memory_that_its_graph_reuses_later();
 }

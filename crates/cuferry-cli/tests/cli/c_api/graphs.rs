@@ -106,7 +106,8 @@ fn they_print_what_nvidias_runtime_did_on_a_gpu() {
 #[test]
 #[ignore = "needs a GPU and nvcc"]
 fn they_print_the_same_relinked_and_on_nvidias_runtime() {
-    for (name, arguments) in [("documented.cu", &[][..]), ("conditional.cu", &[]), ("generated.cu", &["0", "500"])] {
+    let plain = ["documented.cu", "conditional.cu", "host_pool.cu"].map(|name| (name, &[][..]));
+    for (name, arguments) in plain.into_iter().chain([("generated.cu", &["0", "500"][..])]) {
         let source = format!("tests/graphs/{name}");
         let ours = Program::build(NVCC, &source);
         let printed = stdout(on_gpu(&ours).args(arguments));
