@@ -12,7 +12,7 @@ pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 pub struct Mapping {
     address: usize,
     bytes: usize,
-    /// Whole huge pages, as the driver maps for its pinned memory, so that a slight overrun is as harmless.
+    /// Whole huge pages, as the driver reserves for its pinned memory, so that a slight overrun reaches no neighbour.
     length: usize,
     /// Set if forked children do not get the mapping.
     private_to: Option<ForkGeneration>,
