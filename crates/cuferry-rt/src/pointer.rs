@@ -24,11 +24,10 @@ pub fn find(device: &Device, address: usize) -> Result<Memory> {
         let (kind, base, bytes, ordinal) = (record.origin.kind(), record.address, record.bytes, record.ordinal);
         return Ok(Memory::Known(PointerInfo::plain(kind, base, bytes, ordinal, address)));
     }
-    let answer = device.backend().pointer_info(address)?;
-    if let Some(info) = device.runtime.ordered.find(address, answer.as_ref()) {
-        return Ok(Memory::Known(info));
-    }
-    let Some(info) = answer else {
+    let Some(info) = device.backend().pointer_info(address)? else {
+        if let Some(info) = device.runtime.ordered.find(address) {
+            return Ok(Memory::Known(info));
+        }
         return Ok(if device.runtime.history.is_vacant(address) { Memory::Stale } else { Memory::Pageable });
     };
     // The driver may credit pinned memory to any device.

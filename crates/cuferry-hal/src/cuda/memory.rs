@@ -82,9 +82,16 @@ impl Memory for Context {
         if address.wrapping_sub(base) >= bytes && device_address.wrapping_sub(base) < bytes {
             base = address - (device_address - base);
         }
+        // Driver 580 gives no start for the memory of a host pool, so its size is only a bound.
+        let is_unplaced = base == 0;
+        if is_unplaced {
+            base = address;
+        }
         let host_access = match kind {
             _ if host_address == 0 => HostAccess::None,
-            MemoryKind::Pinned if host_address != address || !self.is_cached(address) => HostAccess::Special,
+            MemoryKind::Pinned if is_unplaced || host_address != address || !self.is_cached(address) => {
+                HostAccess::Special
+            }
             _ => HostAccess::Ordinary,
         };
         Ok(Some(PointerInfo { kind, base, bytes, ordinal: ordinal.max(0) as usize, device_address, host_access }))

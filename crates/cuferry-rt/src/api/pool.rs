@@ -76,10 +76,10 @@ fn allocate(
         Some(pool) => Some(pool.claim.clone()),
         None => device.runtime.pool_lives.claim_on_current(device.ordinal),
     };
-    let kind = pool.filter(|_| !is_of_graph).map_or(MemoryKind::Device, |pool| pool.kind);
-    device.runtime.ordered.add(address, Entry { bytes, ordinal: owner.ordinal, kind, is_of_graph, _claim });
+    device.runtime.ordered.add(address, Entry { bytes, ordinal: owner.ordinal, is_of_graph, _claim });
     if !is_of_graph {
         device.runtime.history.add(address, bytes);
+        let kind = pool.map_or(MemoryKind::Device, |pool| pool.kind);
         call.note(|| Api::Allocate { address, bytes, kind, made: Made::InStream(given) });
     }
     out.set(address)

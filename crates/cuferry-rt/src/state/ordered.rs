@@ -1,7 +1,7 @@
 //! Memory that the back end allocates in stream order by itself: that of pools, and of graphs.
 
 use crate::state::{history::is_readable, pool_lives::Claim};
-use cuferry_core::hal::{HostAccess, MemoryKind, PointerInfo, pools::RawPool};
+use cuferry_core::hal::{MemoryKind, PointerInfo, pools::RawPool};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 
@@ -19,7 +19,6 @@ pub struct Pool {
 pub struct Entry {
     pub bytes: usize,
     pub ordinal: usize,
-    pub kind: MemoryKind,
     /// A graph allocates the same address at each launch, so its entry outlives a free.
     pub is_of_graph: bool,
     /// Keeps its pool alive in the back end.
@@ -86,19 +85,12 @@ impl OrderedMemory {
         Some(free().inspect_err(|_| self.add(address, entry)))
     }
 
-    /// What an address is in where the driver's answer does not serve: it does not know a graph's memory before a
-    /// launch, and its range for a host pool's cannot be relied on.
+    /// What an address is in that the driver does not know, as it may not a graph's before its launch.
     #[inline]
-    pub fn find(&self, address: usize, answer: Option<&PointerInfo>) -> Option<PointerInfo> {
-        if answer.is_some_and(|it| it.kind != MemoryKind::Pinned) {
-            return None;
-        }
-        let tables = self.0.read();
-        let info = |(base, it): (usize, &Entry)| PointerInfo::plain(it.kind, base, it.bytes, it.ordinal, address);
-        if let Some(found) = tables.latest.around(address).filter(|(_, it)| it.kind == MemoryKind::Pinned) {
-            return Some(PointerInfo { host_access: HostAccess::Special, ..info(found) });
-        }
-        tables.of_graphs.around(address).filter(|_| answer.is_none() && !is_readable(address)).map(info)
+    pub fn find(&self, address: usize) -> Option<PointerInfo> {
+        let info =
+            |(base, it): (usize, &Entry)| PointerInfo::plain(MemoryKind::Device, base, it.bytes, it.ordinal, address);
+        self.0.read().of_graphs.around(address).filter(|_| !is_readable(address)).map(info)
     }
 }
 
@@ -106,9 +98,9 @@ impl OrderedMemory {
 fn memory_that_a_graph_reuses_keeps_its_earlier_size() {
     let (memory, nowhere) = (OrderedMemory::default(), 1 << 32);
     let add = |offset: usize, bytes, is_of_graph| {
-        memory.add(nowhere + offset, Entry { bytes, ordinal: 0, kind: MemoryKind::Device, is_of_graph, _claim: None });
+        memory.add(nowhere + offset, Entry { bytes, ordinal: 0, is_of_graph, _claim: None });
     };
-    let found = |offset: usize| memory.find(nowhere + offset, None).map(|it| (it.base - nowhere, it.bytes));
+    let found = |offset: usize| memory.find(nowhere + offset).map(|it| (it.base - nowhere, it.bytes));
     for (offset, bytes) in [(0, 100), (100, 400), (0, 400), (0, 10), (500, 20)] {
         add(offset, bytes, true);
     }

@@ -15,9 +15,8 @@ use crate::{
     error::{Error, Result},
     state::{ordered::Entry, runtime},
 };
-use cuferry_core::hal::{
-    MemoryKind,
-    graphs::{AllocationNode, AttributeValue, FillNode, HostNode, Link, Node, RawExecutable, RawGraph, RawNode},
+use cuferry_core::hal::graphs::{
+    AllocationNode, AttributeValue, FillNode, HostNode, Link, Node, RawExecutable, RawGraph, RawNode,
 };
 
 /// Gives the parameters of a node, if it is of this variant.
@@ -186,8 +185,7 @@ pub fn add_linked(
     }
     if let Node::Allocate(AllocationNode { pool, address, bytes, .. }) = *work {
         let ordinal = pool.location.ordinal().unwrap_or(0);
-        let entry = Entry { bytes, ordinal, kind: MemoryKind::Device, is_of_graph: true, _claim: None };
-        runtime::get()?.ordered.add(address, entry);
+        runtime::get()?.ordered.add(address, Entry { bytes, ordinal, is_of_graph: true, _claim: None });
     }
     watched::note_work(call, None, node, work);
     out.set(node)
