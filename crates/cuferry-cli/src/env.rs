@@ -12,7 +12,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let set_up = SetUp::new()?.inspect_err(|why| eprintln!("cuferry: no GPU, so there is nothing to set: {why}")).ok();
+    let set_up =
+        SetUp::new()?.inspect_err(|why| eprintln!("cuferry: no GPU, so there is nothing to speed up: {why}")).ok();
     if options.json {
         let mut object = BTreeMap::new();
         for (name, value) in set_up.map(|set_up| set_up.variables()).transpose()?.into_iter().flatten() {

@@ -32,7 +32,7 @@ pub fn exercise(shell: &Shell, readme: &Readme, programs: &Path, glibc: Option<u
         ensure!(typed(shell, "mv a.out app; ./app").read()? == "there and back", "`{line}` gave wrong bytes");
     }
 
-    let check = readme.take("cuferry check --")?;
+    let check = readme.take("cuferry check -- ./app")?;
     let verdict = typed(shell, check).read_stderr()?;
     ensure!(verdict == "cuferry: no findings", "`{check}` of a correct program says: {verdict}");
     let mistaken = typed(shell, &format!("{check} twice")).ignore_status().output()?;
@@ -55,8 +55,8 @@ fn run_kernels(shell: &Shell, readme: &Readme, root: &Path) -> Result<()> {
     let example = "examples/c/vector_add.cu";
     shell.write_file(example, shell.read_file(root.join(example))?)?;
     shell.copy_file(example, "app.cu")?;
-    shell.write_file("Makefile", "sum: app.cu\n\t@$(NVCC) $< -o $@ && ./$@\n")?;
-    for beginning in ["cuferry run examples", "cuferry check app.cu", "make "] {
+    shell.write_file("Makefile", "test: app.cu\n\t@$(NVCC) $< -o $@ && ./$@\n")?;
+    for beginning in ["cuferry run examples", "cuferry check app.cu", "cuferry check -- make "] {
         let line = readme.take(beginning)?;
         ensure!(typed(shell, line).read()? == "999 + 1998 = 2997", "`{line}` gave a wrong sum");
     }

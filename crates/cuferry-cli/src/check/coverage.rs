@@ -35,7 +35,8 @@ impl Coverage {
             }
             _ if self.has_started => "the checker saw no CUDA call".into(),
             Some(why) => format!(
-                "either it made no CUDA call, or it is not linked to cuferry, which it must be with no GPU ({why})"
+                "either it made no CUDA call, or it needs a GPU, as does any program that is not linked to cuferry, \
+                 PyTorch included ({why})"
             ),
             None => NOT_REACHED.into(),
         };

@@ -23,5 +23,5 @@ fn so_does_json() {
 fn with_no_gpu_it_sets_nothing() {
     let output = succeeded(command(CUFERRY).arg("env").env("CUDA_VISIBLE_DEVICES", ""));
     assert_eq!(output.stdout, b"");
-    assert!(text(&output.stderr).starts_with("cuferry: no GPU, so there is nothing to set: "), "{output:?}");
+    assert!(text(&output.stderr).starts_with("cuferry: no GPU, so there is nothing to speed up: "), "{output:?}");
 }
