@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, BTreeSet},
     slice,
+    sync::Arc,
 };
 
 const HOST_POINTER: u32 = 4;
@@ -59,8 +60,18 @@ fn allocate(made: Out, how: impl FnOnce(&dyn Backend) -> Result<usize>) -> Statu
 }
 
 fn free(address: usize, how: impl FnOnce(&dyn Backend) -> Result<()>) -> Status {
+    free_on(backend(), address, how)
+}
+
+/// NVIDIA's driver needs no current context to free or unregister host memory.
+fn free_on_host(address: usize, how: impl FnOnce(&dyn Backend) -> Result<()>) -> Status {
+    let owner = contexts::all().into_iter().find(|context| context.memory.lock().contains(&address));
+    free_on(owner.map_or_else(backend, |owner| Ok(owner.backend.clone())), address, how)
+}
+
+fn free_on(device: Status<Arc<dyn Backend>>, address: usize, how: impl FnOnce(&dyn Backend) -> Result<()>) -> Status {
     graphs::forbid()?;
-    how(&*backend()?)?;
+    how(&*device?)?;
     SYNCING.lock().remove(&address);
     contexts::all().iter().for_each(|context| _ = context.memory.lock().remove(&address));
     Ok(())
@@ -129,8 +140,8 @@ entry_points! {
     [cuMemFreeAsync] 11020 (at: usize, handle: usize) |stream| {
         stream(handle)?.wait().and_then(|()| free(at, |it| unsafe { it.free(at) }))
     };
-    [cuMemFreeHost] 2000 (at: usize) |_| free(at, |it| unsafe { it.free_pinned(at) });
-    [cuMemHostUnregister] 4000 (at: usize) |_| free(at, |it| unsafe { it.unregister(at) });
+    [cuMemFreeHost] 2000 (at: usize) |_| free_on_host(at, |it| unsafe { it.free_pinned(at) });
+    [cuMemHostUnregister] 4000 (at: usize) |_| free_on_host(at, |it| unsafe { it.unregister(at) });
 
     [cuPointerGetAttribute] 4000 (answer: *mut u8, which: u32, at: usize) |_| unsafe {
         let has_it = |found: &PointerInfo| which != HOST_POINTER || found.kind != MemoryKind::Device;

@@ -95,6 +95,11 @@ CASE(capture_begins_during_pinning) {
   see(code), see(cuStreamEndCapture(stream, &graph)), see(cuMemFreeHost(memory));
 }
 
+CASE(pinned_free_needs_no_context) {
+  Word memory = allocate();
+  std::thread([&] { see(cuMemFreeHost(memory)), see("readable", is_readable(memory)); }).join();
+}
+
 CASE(pinned_free_waits_for_its_copy) {
   Word stream = new_stream(), memory = allocate();
   Buffer device(Device, LARGE);

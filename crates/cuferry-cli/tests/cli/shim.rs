@@ -125,7 +125,7 @@ fn routes_after(first: &str) -> Vec<String> {
     let (source, program) = (folder.path().join("linked.c"), folder.path().join("linked"));
     let text = "
         typedef unsigned long word;
-        int cuInit(int), cuCtxCreate_v2(word*, int, int), cuCtxSetCurrent(word), cuMemAlloc_v2(word*, word);
+        int cuInit(int), cuCtxCreate_v2(word*, int, int), cuMemAlloc_v2(word*, word);
         int cuMemcpyHtoD_v2(word, void*, word), cuMemcpyDtoH_v2(void*, word, word);
         int cuMemHostRegister_v2(void*, word, int), cuMemHostUnregister(void*), cuGreenCtxCreate(word, word, int, int);
         char up[1 << 20] = {1, 2, 3}, down[1 << 20];
@@ -148,8 +148,11 @@ fn a_program_linked_to_the_driver_comes_through() {
 #[test]
 fn a_registration_that_could_not_be_ended_still_counts() {
     let first = "
-        if (cuMemHostRegister_v2(up + 8192, 8192, 0) || cuCtxSetCurrent(0)) return 1;
-        if (!cuMemHostUnregister(up + 8192) || cuCtxSetCurrent(context)) return 1;";
+        int cuStreamCreate(word*, unsigned), cuStreamBeginCapture_v2(word, int), cuStreamEndCapture(word, word*);
+        word stream, graph;
+        if (cuMemHostRegister_v2(up + 8192, 8192, 0) || cuStreamCreate(&stream, 1)) return 1;
+        if (cuStreamBeginCapture_v2(stream, 0) || !cuMemHostUnregister(up + 8192)) return 1;
+        cuStreamEndCapture(stream, &graph);";
     assert_eq!(routes_after(first), ["down pageable flat staged", "up pageable flat partly_registered"]);
 }
 
