@@ -5,7 +5,7 @@
 
 use cuferry_check::{
     FrontEnd,
-    journal::{FILE, FOLDER_VARIABLE},
+    journal::{Entry, FILE, FOLDER_VARIABLE},
 };
 use cuferry_core::{
     calls::{Api, Awaited, CopySide, Extent, Kind, Made, Memcpy, StreamHandle, note},
@@ -94,8 +94,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("no VmRSS")?;
         println!("{million:2} million  {nanoseconds:5} ns a call  {} resident", resident.trim());
     }
-    match fs::read_to_string(folder.path().join(FILE))?.lines().nth(1) {
-        Some(finding) => Err(finding.into()),
-        None => Ok(()),
+    for line in fs::read_to_string(folder.path().join(FILE))?.lines() {
+        if let Entry::Found { .. } = serde_json::from_str(line)? {
+            return Err(line.into());
+        }
     }
+    Ok(())
 }
