@@ -4,7 +4,7 @@
 //! copies move through memory, and allocations, streams and events come and go, never with the same handle.
 
 use cuferry_check::{
-    FrontEnd,
+    FrontEnd, Unjudged,
     journal::{Entry, FILE, FOLDER_VARIABLE},
 };
 use cuferry_core::{
@@ -95,7 +95,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{million:2} million  {nanoseconds:5} ns a call  {} resident", resident.trim());
     }
     for line in fs::read_to_string(folder.path().join(FILE))?.lines() {
-        if let Entry::Found { .. } = serde_json::from_str(line)? {
+        if !matches!(
+            serde_json::from_str(line)?,
+            Entry::Started | Entry::Called | Entry::Unjudged(Unjudged::KernelOnGpu)
+        ) {
             return Err(line.into());
         }
     }
