@@ -39,6 +39,7 @@ pub use events::Event;
 pub use host::{
     pages::Mapping,
     stack::{is_low as stack_is_low, with_roomy_stack},
+    vector::{LINE, prefetch},
 };
 pub use plan::{Conditions, Leg, Plan, Route};
 pub use platform::Choice;

@@ -199,6 +199,7 @@ impl Machine {
         let snapshot = (is_watched && mode == Mode::Read).then(|| self.snapshot(&side.footprint, clock)).flatten();
         let is_guarded = is_watched && mode == Mode::Write && self.is_off_limits(&side.footprint, work);
         let is_compared = snapshot.is_some();
+        self.kernels.may_reach_snapshots |= is_compared;
         let (handle, replaced) = self.pending.add(work, mode, &side.footprint, snapshot);
         if is_guarded {
             self.guard(handle, &side.footprint);

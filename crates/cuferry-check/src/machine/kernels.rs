@@ -36,6 +36,8 @@ pub struct Kernels {
     pub blind: u64,
     /// The pinned allocations that kernels may have pointers into.
     pub shared: BTreeSet<usize>,
+    /// Whether a snapshot has been taken, or an allocation shared, since the last launch.
+    pub may_reach_snapshots: bool,
     pub has_faulted: bool,
     /// Whether queued work was found to use memory that may be gone, which can fault with no kernel to blame.
     pub may_use_freed: bool,
@@ -135,7 +137,7 @@ impl Machine {
         if is_opaque && !caller.kernels_reach_pageable {
             ticket.arguments = ticket.arguments.max(self.unknown_fields(launch));
         }
-        if self.memory.reached_by_both == 0 {
+        if self.memory.reached_by_both.is_empty() {
             return;
         }
         let mut reaches_host = false;
@@ -146,7 +148,7 @@ impl Machine {
         if reaches_host && !caller.are_kernels_observed {
             self.finish(&self.order.ahead_of(&launch.queue), &caller.call);
         }
-        if self.pending.has_snapshots() {
+        if std::mem::take(&mut self.kernels.may_reach_snapshots) && self.pending.has_snapshots() {
             let shared = self.kernels.shared.iter().filter_map(|&address| self.memory.allocation(address));
             for range in shared.map(|allocation| allocation.range()).collect::<Vec<_>>() {
                 self.settle_sources(&Footprint::flat(range), &caller.call);

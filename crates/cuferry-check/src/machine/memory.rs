@@ -125,13 +125,15 @@ pub struct Memory {
     array_bytes: usize,
     pub variables: RangeMap<Arc<Variable>>,
     /// Live pinned and managed allocations, which both the host and kernels can reach.
-    pub reached_by_both: usize,
+    pub reached_by_both: RangeMap<()>,
 }
 
 impl Memory {
     /// The range must be [vacant](Self::vacate).
     pub fn add(&mut self, allocation: Allocation, unwritten: Unwritten, ready: Option<Work>) {
-        self.reached_by_both += usize::from(allocation.kind != MemoryKind::Device);
+        if allocation.kind != MemoryKind::Device {
+            self.reached_by_both.insert(allocation.range(), ());
+        }
         let (range, allocation) = (allocation.range(), Arc::new(allocation));
         let live = Live {
             allocation,
@@ -153,7 +155,7 @@ impl Memory {
 
     pub fn remove(&mut self, allocation: &Arc<Allocation>) -> Option<Live> {
         self.live.get(allocation.address).filter(|live| Arc::ptr_eq(&live.allocation, allocation))?;
-        self.reached_by_both -= usize::from(allocation.kind != MemoryKind::Device);
+        self.reached_by_both.remove(allocation.address);
         self.live.remove(allocation.address)
     }
 

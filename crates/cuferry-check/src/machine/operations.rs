@@ -34,7 +34,7 @@ pub struct Operations {
     /// The thread whose call is being judged.
     pub caller: u64,
     /// The operation in progress on each thread.
-    open: BTreeMap<u64, Open>,
+    open: Vec<Open>,
     /// Uses of every byte of a tensor, and uses of some.
     whole: Pending,
     partial: Pending,
@@ -49,10 +49,11 @@ pub struct Operations {
 
 #[derive(Default)]
 struct Open {
+    thread: u64,
     call: CallSite,
     began: u64,
     on_host: Vec<Tensor>,
-    queued: Vec<Queued>,
+    queued: SmallVec<[Queued; 2]>,
     /// Whether it made a stream wait, and so may have worked beside its caller's stream.
     has_forked: bool,
     races: Vec<Race>,
@@ -67,32 +68,39 @@ struct Queued {
 
 impl Queued {
     fn may_use(&self, tensors: &[Tensor]) -> bool {
-        let meets = |side: &Range<usize>| {
-            tensors.iter().map(|it| it.footprint.span()).any(|span| span.start < side.end && side.start < span.end)
-        };
+        let meets = |side: &Range<usize>| tensors.iter().any(|it| it.lies_across(side));
         self.sides.as_ref().is_none_or(|sides| sides.iter().any(meets))
     }
 }
 
 impl Operations {
     pub fn is_open(&self) -> bool {
-        self.open.contains_key(&self.caller)
+        self.open.iter().any(|open| open.thread == self.caller)
+    }
+
+    fn callers(&mut self) -> Option<&mut Open> {
+        self.open.iter_mut().find(|open| open.thread == self.caller)
+    }
+
+    fn close(&mut self, thread: u64) -> Option<Open> {
+        let at = self.open.iter().position(|open| open.thread == thread)?;
+        Some(self.open.swap_remove(at))
     }
 
     pub fn open_races(&mut self) -> Option<&mut Vec<Race>> {
-        Some(&mut self.open.get_mut(&self.caller)?.races)
+        Some(&mut self.callers()?.races)
     }
 
     /// With no `moves`, the work is a kernel.
     pub fn note_queued(&mut self, work: &Work, clock: &Clock, moves: Option<&[Move]>) {
-        if let Some(open) = self.open.get_mut(&self.caller).filter(|open| open.queued.len() < MOST_QUEUED) {
+        if let Some(open) = self.callers().filter(|open| open.queued.len() < MOST_QUEUED) {
             let sides = moves.map(|moves| moves.iter().flat_map(Move::sides).map(|it| it.1.footprint.span()).collect());
             open.queued.push(Queued { work: work.clone(), clock: clock.clone(), sides });
         }
     }
 
     pub fn note_stream_wait(&mut self) {
-        if let Some(open) = self.open.get_mut(&self.caller) {
+        if let Some(open) = self.callers() {
             open.has_forked = true;
         }
     }
@@ -161,8 +169,7 @@ impl Operations {
         if self.made.len() >= MOST_MADE {
             self.made = RangeMap::default();
         }
-        self.made.carve(bytes.clone());
-        self.made.insert(bytes, (began, call.clone()));
+        self.made.overwrite(bytes, (began, call.clone()));
     }
 
     #[cfg(test)]
@@ -192,16 +199,17 @@ impl Machine {
             drop(downloads);
             byte.into_iter().for_each(|shared| self.touch(shared.span.start, mode.verb(), &call));
         }
-        let open = Open { call, began: self.order.now(), on_host, ..Open::default() };
+        let open = Open { thread, call, began: self.order.now(), on_host, ..Open::default() };
         self.operations.has_begun = true;
-        self.operations.open.insert(thread, open);
+        self.operations.close(thread);
+        self.operations.open.push(open);
     }
 
     /// `tensors` has those on a GPU and the target of a download, if they are known.
     pub fn end_operation(&mut self, thread: u64, tensors: Option<Vec<Tensor>>) {
         self.operations.caller = thread;
-        let Some(open) = self.operations.open.remove(&thread) else { return };
-        let Open { call, began, on_host, mut queued, has_forked, races } = open;
+        let Some(open) = self.operations.close(thread) else { return };
+        let Open { call, began, on_host, mut queued, has_forked, races, .. } = open;
         for tensor in on_host.iter().filter(|it| it.mode == Mode::Write) {
             self.blame_for_changes(&tensor.footprint, &call);
         }
@@ -243,8 +251,11 @@ impl Machine {
 
     fn find_races(&mut self, tensors: &[Tensor], work: &Work, mut clock: Clock) {
         self.operations.index_uses_beside(&clock);
+        // Libraries leave small fills in streams that nobody waits for, and most tensors lie far from those.
+        let all = [&self.operations.whole, &self.operations.partial, &self.pending];
+        let bounds: SmallVec<[_; 8]> = all.iter().flat_map(|it| it.bounds_of_later(|id| clock.tick(id))).collect();
         let mut has_raced = false;
-        for tensor in tensors {
+        for tensor in tensors.iter().filter(|it| bounds.iter().any(|bounds| it.lies_across(bounds))) {
             // Another thread may have queued work since, and that need not precede this.
             let is_rival = |it: &&Access| it.work.point.tick < work.point.tick;
             let race = (self.unordered_uses(tensor, &clock, true).filter(is_rival))

@@ -86,6 +86,8 @@ struct Accesses {
     by_age: BTreeMap<u64, Access>,
     by_address: BTreeSet<Key>,
     strided: Strided,
+    /// Holds all that were ever added.
+    bounds: Option<Range<usize>>,
 }
 
 impl Accesses {
@@ -137,6 +139,8 @@ impl Pending {
         let alike = accesses.by_address.range((mode, class, start, 0)..key).map(|key| &accesses.by_age[&key.3]);
         let earlier = alike.rev().find(|earlier| earlier.footprint == *footprint).map(Access::handle);
         accesses.by_address.insert(key);
+        let bounds = accesses.bounds.get_or_insert(footprint.span());
+        *bounds = bounds.start.min(start)..bounds.end.max(footprint.span().end);
         if !footprint.is_flat() {
             accesses.strided.insert(mode, footprint, access.serial);
         }
@@ -187,6 +191,19 @@ impl Pending {
         self.snapshot_bytes > 0
     }
 
+    /// Ranges that hold every access which is later than its stream's `known` tick.
+    pub fn bounds_of_later(&self, known: impl Fn(StreamId) -> u64) -> impl Iterator<Item = Range<usize>> {
+        self.later(known).filter_map(|(accesses, _)| accesses.bounds.clone())
+    }
+
+    /// The streams that have such accesses, each with its known tick.
+    fn later(&self, known: impl Fn(StreamId) -> u64) -> impl Iterator<Item = (&Accesses, u64)> {
+        self.streams.iter().filter_map(move |(&stream, accesses)| {
+            let (known, latest) = (known(stream), accesses.by_age.values().next_back()?);
+            (latest.work.point.tick > known).then_some((accesses, known))
+        })
+    }
+
     /// The accesses in this `mode` that share a byte with `footprint`, and are later than their stream's `known` tick.
     pub fn meeting<'a>(
         &'a self,
@@ -194,11 +211,7 @@ impl Pending {
         footprint: &'a Footprint,
         known: impl Fn(StreamId) -> u64 + 'a,
     ) -> impl Iterator<Item = &'a Access> {
-        let unknown = self.streams.iter().filter_map(move |(&stream, accesses)| {
-            let (known, latest) = (known(stream), accesses.by_age.values().next_back()?);
-            (latest.work.point.tick > known).then_some((accesses, known))
-        });
-        unknown.flat_map(move |(accesses, known)| {
+        self.later(known).flat_map(move |(accesses, known)| {
             let strided = accesses.strided.near(mode, footprint).map(|serial| &accesses.by_age[&serial]);
             let near = accesses.near(mode, footprint.span()).chain(strided);
             near.filter(move |access| access.work.point.tick > known && access.footprint.overlaps(footprint))

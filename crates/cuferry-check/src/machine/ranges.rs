@@ -82,6 +82,17 @@ impl<T: Clone> RangeMap<T> {
             self.insert(range.end..entry.end, value);
         }
     }
+
+    /// Gives the bytes of `range` a new value, whatever they had.
+    pub fn overwrite(&mut self, range: Range<usize>, value: T) {
+        match self.0.get_mut(&range.start) {
+            Some((end, old)) if *end == range.end => *old = value,
+            _ => {
+                self.carve(range.clone());
+                self.insert(range, value);
+            }
+        }
+    }
 }
 
 /// Some bytes, as a finding describes them.

@@ -1,12 +1,14 @@
 //! A copy or hash of an upload's source, taken at the call, that later shows which bytes the host changed.
 
-use cuferry_core::layout::Footprint;
+use cuferry_core::{LINE, layout::Footprint, prefetch};
 use std::ops::Range;
 use twox_hash::XxHash3_64;
 
 /// Larger sources are hashed, which reads them once and takes little memory.
 const LARGEST_COPIED: usize = 1 << 20;
 const BLOCK: usize = 4096;
+/// The processor does not fetch ahead across pages by itself, and that more than halves its rate.
+const LOOK_AHEAD: usize = 2 * BLOCK;
 /// One core reads far slower than PCIe copies, so a long source is split among threads.
 const SMALLEST_SHARE: usize = 2 << 20;
 const MOST_SHARES: usize = 6;
@@ -135,7 +137,13 @@ impl Digest {
     }
 
     fn add_columns(&mut self, block: &[u8]) {
-        self.columns.iter_mut().zip(block).for_each(|(column, byte)| *column ^= byte);
+        let xor = |columns: &mut [u8], bytes: &[u8]| columns.iter_mut().zip(bytes).for_each(|(it, byte)| *it ^= byte);
+        let (lines, rest) = block.as_chunks::<LINE>();
+        for (columns, line) in self.columns.as_chunks_mut::<LINE>().0.iter_mut().zip(lines) {
+            prefetch(line.as_ptr().wrapping_add(LOOK_AHEAD));
+            xor(columns, line);
+        }
+        xor(&mut self.columns[block.len() - rest.len()..], rest);
     }
 }
 

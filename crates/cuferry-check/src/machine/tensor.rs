@@ -2,6 +2,7 @@
 
 use super::pending::Mode;
 use cuferry_core::layout::{Dim, Footprint, Layout};
+use std::ops::Range;
 
 const WRITTEN: usize = 1;
 const IN_PART: usize = 2;
@@ -25,6 +26,12 @@ pub struct Tensor {
 impl Tensor {
     pub fn whole(footprint: Footprint, mode: Mode) -> Self {
         Self { footprint, mode, is_partial: false, is_new: false, may_be_unused: false, is_alone_on_host: false }
+    }
+
+    /// Whether its span, gaps included, meets `bytes`.
+    pub fn lies_across(&self, bytes: &Range<usize>) -> bool {
+        let span = self.footprint.span();
+        span.start < bytes.end && bytes.start < span.end
     }
 
     /// Each tensor is its flags, address, element size and number of axes, then its lengths, and then its strides in

@@ -142,7 +142,11 @@ impl Machine {
             return;
         };
         let may_be_table = source.is_flat() && (size_of::<usize>()..=LARGEST_TABLE).contains(&source.bytes());
-        if !may_be_table || !self.is_c_program || self.memory.reached_by_both == 0 || self.is_being_written(source) {
+        if !may_be_table
+            || !self.is_c_program
+            || self.memory.reached_by_both.is_empty()
+            || self.is_being_written(source)
+        {
             return;
         }
         let Some(table) = self.host.bytes(source.span()) else { return };
@@ -153,10 +157,12 @@ impl Machine {
 
     /// Notes that kernels may have an address. Returns whether it is in memory that the host can reach as well.
     pub(super) fn share(&mut self, address: usize) -> bool {
-        let live = self.memory.live.get_mut(address).filter(|live| live.allocation.kind != MemoryKind::Device);
+        // A launch can hold hundreds of addresses, and this table is far smaller than that of all allocations.
+        let live = self.memory.reached_by_both.get(address).and_then(|()| self.memory.live.get_mut(address));
         let Some(live) = live else { return false };
         if !std::mem::replace(&mut live.is_shared, true) && live.allocation.kind == MemoryKind::Pinned {
             self.kernels.shared.insert(live.allocation.address);
+            self.kernels.may_reach_snapshots = true;
         }
         true
     }

@@ -13,7 +13,8 @@ pub(crate) enum Stores {
     SharedIfLong,
 }
 
-pub(crate) const LINE: usize = 64;
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
 /// Unless they are aligned, runs shorter than this are mostly partial lines, which streaming stores handle badly.
 const SHORTEST_STREAM: usize = 512;
 /// From about here the C library uses the processor's string copy, which does not read the lines that it replaces.
@@ -36,7 +37,8 @@ pub(crate) unsafe fn copy(target: *mut u8, source: *const u8, bytes: usize, stor
     }
 }
 
-pub(crate) use arch::{can_share, prefetch, publish};
+pub use arch::prefetch;
+pub(crate) use arch::{can_share, publish};
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
@@ -156,6 +158,7 @@ mod arch {
 mod arch {
     pub fn publish() {}
 
+    /// Does nothing on this processor.
     pub fn prefetch(_: *const u8) {}
 
     pub fn can_share() -> bool {

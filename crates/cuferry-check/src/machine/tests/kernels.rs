@@ -126,6 +126,19 @@ fn a_source_may_change_only_if_a_kernel_can_reach_it() {
 }
 
 #[test]
+fn a_later_kernel_may_change_a_source_whatever_was_launched_in_between() {
+    for is_shared_first in [true, false] {
+        let mut rig = Rig::new(BYTES);
+        rig.launch("fill", &[if is_shared_first { PINNED } else { DEVICE }], 5);
+        rig.call(Api::Wait(Awaited::Context));
+        rig.copy(DEVICE, PINNED, 64, Some(5));
+        rig.launch("scale", &[DEVICE], 5);
+        (!is_shared_first).then(|| rig.launch("fill", &[PINNED], 5));
+        assert_eq!(rig.change_source(), []);
+    }
+}
+
+#[test]
 fn a_kernel_with_unknown_arguments_leaves_a_doubt() {
     let mut rig = Rig::new(BYTES);
     rig.copy(DEVICE, PINNED, 64, Some(5));

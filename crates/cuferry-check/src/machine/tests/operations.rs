@@ -43,6 +43,16 @@ fn an_upload_that_makes_its_tensor_reuses_memory() {
 }
 
 #[test]
+fn an_operation_races_with_either_end_of_a_streams_uses_and_not_with_the_gap() {
+    for (offset, races) in [(0, false), (4, true), (512, false), (1084, true), (1088, false)] {
+        let mut rig = Rig::new(BYTES);
+        [1024, 64].into_iter().for_each(|at| rig.operate(WRITTEN, DEVICE + at, |rig| rig.launch("fill", &[], 5)));
+        rig.operate(0, DEVICE + offset, |rig| rig.launch("sum", &[], 6));
+        assert_eq!(rig.found(), Vec::from_iter(races.then_some(Name::StreamRace)), "at {offset}");
+    }
+}
+
+#[test]
 fn an_operation_on_two_streams_is_judged_leniently_or_not_at_all() {
     for (is_ordered, unjudged) in [(true, &[][..]), (false, &[Unjudged::UnknownOperation])] {
         let mut rig = Rig::new(BYTES);
