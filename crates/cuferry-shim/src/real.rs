@@ -246,14 +246,25 @@ pub fn entry_point(name: &CStr, version: i32, flags: u64) -> usize {
     .unwrap_or(0)
 }
 
-/// A kernel's mangled name, and the size of each of its parameters, as far as the driver can tell.
-///
+/// What the driver can tell of a kernel.
+#[derive(Default)]
+pub struct Signature {
+    /// Its mangled name.
+    pub name: Option<String>,
+    /// The size of each parameter.
+    pub sizes: Option<Vec<usize>>,
+    /// Whether its handle is a `CUfunction`, and not a `CUkernel`.
+    is_function: bool,
+}
+
 /// # Safety
 /// The handle must be a live `CUfunction` or `CUkernel`.
-pub unsafe fn describe_kernel(kernel: usize) -> (Option<String>, Option<Vec<usize>>) {
+pub unsafe fn describe_kernel(kernel: usize) -> Signature {
     // SAFETY: the caller's promise. The calls only write their outputs.
     unsafe {
-        let Some((name, is_function)) = name_of(kernel) else { return (None, None) };
+        let named =
+            [true, false].into_iter().find_map(|is_function| Some((name_of(kernel, is_function)?, is_function)));
+        let Some((name, is_function)) = named else { return Signature::default() };
         let size = |at: usize| {
             ask(|size| match is_function {
                 true => {
@@ -266,29 +277,31 @@ pub unsafe fn describe_kernel(kernel: usize) -> (Option<String>, Option<Vec<usiz
         };
         // The driver tells the number of parameters only by refusing the next index.
         let sizes: Result<_, _> = (0..).map(size).take_while(|size| *size != Err(Code::INVALID_VALUE)).collect();
-        (Some(name.to_string_lossy().into_owned()), sizes.ok())
+        Signature { name: Some(name.to_string_lossy().into_owned()), sizes: sizes.ok(), is_function }
     }
 }
 
-/// Whether a kernel has this mangled name.
+/// Whether a handle still has the name in this signature. Asking as the wrong kind takes the driver far longer.
 ///
 /// # Safety
 /// As for [`describe_kernel`].
-pub unsafe fn is_named(kernel: usize, expected: &str) -> bool {
+pub unsafe fn is_named(kernel: usize, signature: &Signature) -> bool {
     // SAFETY: the caller's promise.
-    unsafe { name_of(kernel) }.is_some_and(|(name, _)| name.to_bytes() == expected.as_bytes())
+    let name = unsafe { name_of(kernel, signature.is_function) };
+    name.zip(signature.name.as_ref()).is_some_and(|(now, then)| now.to_bytes() == then.as_bytes())
 }
 
-/// A kernel's mangled name, and whether its handle is a `CUfunction`.
+/// A kernel's mangled name, if its handle is of that kind.
 ///
 /// # Safety
 /// As for [`describe_kernel`]. The name lasts only as long as the handle.
-unsafe fn name_of<'a>(kernel: usize) -> Option<(&'a CStr, bool)> {
+unsafe fn name_of<'a>(kernel: usize, is_function: bool) -> Option<&'a CStr> {
     // SAFETY: the caller's promise. Each call refuses the other kind of handle, and only writes its output.
     unsafe {
-        let of_function = ask(|name| call!(cuFuncGetName(name => *mut usize, kernel => usize)));
-        let name = of_function.or_else(|_| ask(|name| call!(cuKernelGetName(name => *mut usize, kernel => usize))));
-        let name = name.ok().filter(|&name| name != 0)?;
-        Some((CStr::from_ptr(name as *const c_char), of_function.is_ok()))
+        let name = ask(|name| match is_function {
+            true => call!(cuFuncGetName(name => *mut usize, kernel => usize)),
+            false => call!(cuKernelGetName(name => *mut usize, kernel => usize)),
+        });
+        Some(CStr::from_ptr(name.ok().filter(|&name| name != 0)? as *const c_char))
     }
 }

@@ -1,6 +1,6 @@
 //! Kernels' names and parameters, for the checker. Asking the driver at every launch would cost more than the launch.
 
-use crate::real;
+use crate::real::{self, Signature};
 use std::{
     cell::RefCell,
     collections::HashMap,
@@ -9,9 +9,6 @@ use std::{
 };
 
 const MOST_KERNELS: usize = 1 << 12;
-
-/// A mangled name, and the size of each parameter, as far as the driver can tell.
-type Signature = (Option<String>, Option<Vec<usize>>);
 
 /// Counts the calls after which a kernel's handle may stand for another.
 static UNLOADS: AtomicU64 = AtomicU64::new(0);
@@ -31,7 +28,7 @@ pub fn unloading(call: impl FnOnce() -> u32) -> u32 {
 /// The handle must be null, or a live `CUfunction` or `CUkernel`.
 pub unsafe fn of(kernel: usize) -> Rc<Signature> {
     // SAFETY: the caller's promise.
-    let ask = || Rc::new(if kernel == 0 { (None, None) } else { unsafe { real::describe_kernel(kernel) } });
+    let ask = || Rc::new(if kernel == 0 { Signature::default() } else { unsafe { real::describe_kernel(kernel) } });
     let cached = KNOWN.try_with(|known| {
         let (unloads, known) = &mut *known.borrow_mut();
         let now = UNLOADS.load(SeqCst);
@@ -40,8 +37,7 @@ pub unsafe fn of(kernel: usize) -> Rc<Signature> {
         }
         // CUDA's runtime can unload by ways that pass us by, so the name must still be the same.
         // SAFETY: the caller's promise.
-        let is_current =
-            |it: &&Rc<Signature>| it.0.as_deref().is_some_and(|name| unsafe { real::is_named(kernel, name) });
+        let is_current = |it: &&Rc<Signature>| it.name.is_some() && unsafe { real::is_named(kernel, it) };
         known.get(&kernel).filter(is_current).cloned().unwrap_or_else(|| {
             let signature = ask();
             known.insert(kernel, signature.clone());

@@ -105,7 +105,7 @@ unsafe fn kernel(
 
     // SAFETY: the caller's promise.
     let signature = unsafe { signatures::of(function) };
-    let (name, sizes) = &*signature;
+    let real::Signature { name, sizes, .. } = &*signature;
     let arguments: Option<Vec<&[u8]>> = sizes.as_ref().filter(|_| !arguments.is_null()).and_then(|sizes| {
         // SAFETY: the program gave a pointer to a value for each parameter.
         let value =
