@@ -1,6 +1,6 @@
 //! One flat or strided copy as a staging job.
 
-use super::{Direction, Shape, Staged, StagingJob, block_bytes};
+use super::{BLOCKS_PER_THREAD, Direction, Shape, Staged, StagingJob, block_bytes};
 use crate::{
     Endpoint, Leg, Place, Result, Transfer, driver,
     host::{
@@ -20,6 +20,8 @@ const WORTH_POPULATING: usize = MIB;
 /// never get ahead of the link.
 const BLOCKS_IN_LONG_UPLOAD: usize = 1024;
 const LONGEST_BLOCK: usize = 256 * KIB;
+/// One block for each thread of a download holds no more than this, since the copy ends with such a round.
+const LONGEST_ROUND: usize = MIB;
 /// Stands for the ring, whose address is set for each block.
 const PACKED: Endpoint = Endpoint { place: Place::PINNED, address: 0 };
 
@@ -65,7 +67,7 @@ impl TransferJob {
             // Threads that fault in one page table fight over its lock, so each gets as much of one as it can.
             None if is_new_memory => (bytes / (2 * threads)).next_power_of_two().min(HUGE_PAGE),
             None if up => usual.max((bytes / BLOCKS_IN_LONG_UPLOAD).next_power_of_two().min(LONGEST_BLOCK)),
-            None => usual,
+            None => usual.max(long_download_block(bytes, threads)),
         };
         let row = match (on_device.target.place, on_device.source.place) {
             (Place::Array(array), _) | (_, Place::Array(array)) => array.extent[0],
@@ -88,6 +90,12 @@ impl TransferJob {
     fn bytes_of(&self, Staged { blocks, .. }: &Staged) -> Range<usize> {
         blocks.start * self.shape.block_bytes..self.bytes.min(blocks.end * self.shape.block_bytes)
     }
+}
+
+/// Longer blocks make each thread about a third quicker, without which two threads can lose to the driver.
+fn long_download_block(bytes: usize, threads: usize) -> usize {
+    let most = ((bytes / BLOCKS_PER_THREAD).min(LONGEST_ROUND) / threads).clamp(1, LONGEST_BLOCK);
+    1 << most.ilog2()
 }
 
 impl StagingJob for TransferJob {
@@ -147,4 +155,10 @@ impl StagingJob for TransferJob {
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_download_has_longer_blocks_the_fewer_its_threads() {
+    assert_eq!([1, 2, 4, 8, 13].map(|threads| long_download_block(256 * MIB, threads) / KIB), [256, 256, 256, 128, 64]);
+    assert_eq!([0, MIB, 8 * MIB].map(|bytes| long_download_block(bytes, 2)), [1, 16 * KIB, 128 * KIB]);
 }
