@@ -2,6 +2,9 @@
 
 use crate::{RawStream, Result};
 
+/// The `CUmemPool_attribute` for how much freed memory a pool keeps.
+pub const RELEASE_THRESHOLD: i32 = 4;
+
 /// A `CUmemoryPool`. It must come from the back end that it is given to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]

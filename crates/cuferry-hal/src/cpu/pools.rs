@@ -6,13 +6,12 @@ use super::{
 use crate::{
     Code, MemoryKind, RawStream, Result,
     graphs::{AllocationNode, Captures, Node, Restricted},
-    pools::{Access, Location, PoolProperties, Pools, RawPool},
+    pools::{Access, Location, PoolProperties, Pools, RELEASE_THRESHOLD, RawPool},
 };
 use std::{collections::HashMap, sync::Arc};
 
 /// `CUmemPool_attribute`s. The first three are the policies for reuse.
 const OPPORTUNISTIC_REUSE: i32 = 2;
-const RELEASE_THRESHOLD: i32 = 4;
 const RESERVED: i32 = 5;
 const RESERVED_PEAK: i32 = 6;
 const USED: i32 = 7;

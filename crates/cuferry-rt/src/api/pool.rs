@@ -67,7 +67,7 @@ fn allocate(
     }
     let (owner, pool) = from.as_ref().map_or((device, None), |(owner, pool)| (owner, Some(pool)));
     stream.note_pool_use();
-    let allocate = || device.services.allocate_in(stream.raw, bytes, pool.map(|pool| pool.raw));
+    let allocate = || device.services.allocate_in(stream.raw, bytes, pool.map(|pool| *pool.claim));
     // Emptying our caches waits for the device, which would break a capture.
     let address =
         stream.submit(Operation::Wait, || if is_of_graph { allocate() } else { owner.with_room(allocate) })?;

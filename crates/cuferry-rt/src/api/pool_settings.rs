@@ -32,7 +32,7 @@ exports! {
 
     cudaMemPoolGetAttribute(pool: usize, attribute: i32, out: Out<u8>) = |_| {
         let (device, pool) = find(pool)?;
-        match device.services.pool_attribute(pool.raw, attribute)? {
+        match device.services.pool_attribute(*pool.claim, attribute)? {
             value if POLICIES.contains(&attribute) => out.cast().set(value as i32),
             value if is_default(&device, &pool) => out.cast().set(device.with_cache_share(attribute, value)),
             value => out.cast().set(value),
@@ -45,13 +45,13 @@ exports! {
             false => value.cast::<u64>().get("the value")?,
         };
         match is_default(&device, &pool) {
-            true => device.set_default_pool_attribute(pool.raw, attribute, value),
-            false => Ok(device.services.set_pool_attribute(pool.raw, attribute, value)?),
+            true => device.set_default_pool_attribute(*pool.claim, attribute, value),
+            false => Ok(device.services.set_pool_attribute(*pool.claim, attribute, value)?),
         }
     };
     cudaMemPoolGetAccess(out: Out<u32>, pool: usize, location: In<Location>) = |_| {
         let (location, (device, pool)) = (location.get("the location")?, find(pool)?);
-        out.set(device.services.pool_access(pool.raw, location)?)
+        out.set(device.services.pool_access(*pool.claim, location)?)
     };
     cudaMemPoolSetAccess(pool: usize, access: In<Access>, count: usize) = |_| {
         set_access(pool, access.list(count, "access descriptors")?)
@@ -67,14 +67,14 @@ pub fn find(handle: usize) -> Result<(Arc<Device>, Pool)> {
 }
 
 fn is_default(device: &Device, pool: &Pool) -> bool {
-    device.default_pool() == Some(pool.raw)
+    device.default_pool() == Some(*pool.claim)
 }
 
 /// Enters one of a device's pools in the table, whoever made it, and returns its handle.
 fn adopt(device: &Device, raw: RawPool) -> usize {
     let pools = &device.runtime.pools;
     let claim = pools.get(raw.as_raw()).map_or_else(|| raw.into(), |known| known.claim);
-    pools.insert(raw.as_raw(), Pool { raw, claim, kind: MemoryKind::Device, ordinal: Some(device.ordinal) });
+    pools.insert(raw.as_raw(), Pool { claim, kind: MemoryKind::Device, ordinal: Some(device.ordinal) });
     raw.as_raw()
 }
 
@@ -126,7 +126,7 @@ fn create(properties: PoolProperties) -> Result<usize> {
         None => MemoryKind::Pinned,
     };
     let ordinal = ordinal.filter(|&ordinal| ordinal < device.runtime.device_count());
-    device.runtime.pools.insert(raw.as_raw(), Pool { raw, claim: raw.into(), kind, ordinal });
+    device.runtime.pools.insert(raw.as_raw(), Pool { claim: raw.into(), kind, ordinal });
     Ok(raw.as_raw())
 }
 
@@ -157,12 +157,12 @@ fn set_access(handle: usize, access: &[Access]) -> Result<()> {
         codes::NOT_SUPPORTED,
         "the pool cannot open what was allocated before its handle was taken: take the handle first"
     );
-    Ok(device.services.set_pool_access(pool.raw, access)?)
+    Ok(device.services.set_pool_access(*pool.claim, access)?)
 }
 
 fn trim(handle: usize, keep: usize) -> Result<()> {
     let (device, pool) = find(handle)?;
-    device.services.trim_pool(pool.raw, keep)?;
+    device.services.trim_pool(*pool.claim, keep)?;
     // The cache behind `cudaMalloc` goes too, for the sake of other libraries and processes.
     if is_default(&device, &pool) {
         device.trim_caches(0);

@@ -1,14 +1,13 @@
 //! Memory that the back end allocates in stream order by itself: that of pools, and of graphs.
 
 use crate::state::{history::is_readable, pool_lives::Claim};
-use cuferry_core::hal::{MemoryKind, PointerInfo, pools::RawPool};
+use cuferry_core::hal::{MemoryKind, PointerInfo};
 use parking_lot::RwLock;
 use std::collections::BTreeMap;
 
 /// A pool whose handle the program has.
 #[derive(Clone)]
 pub struct Pool {
-    pub raw: RawPool,
     pub claim: Claim,
     pub kind: MemoryKind,
     /// Its device, unless its memory is the host's.

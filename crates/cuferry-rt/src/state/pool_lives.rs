@@ -4,12 +4,12 @@
 //! and can crash in a later call. So the driver is not told until that memory has been freed.
 
 use crate::{error::Result, state::device::Device};
-use cuferry_core::hal::{RelaxedCapture, pools::RawPool};
+use cuferry_core::hal::{
+    RelaxedCapture,
+    pools::{RELEASE_THRESHOLD, RawPool},
+};
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
-
-/// `cudaMemPoolAttrReleaseThreshold`.
-const RELEASE_THRESHOLD: i32 = 4;
 
 /// The program's handle has one of these, and so has each allocation.
 pub type Claim = Arc<RawPool>;
