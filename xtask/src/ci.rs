@@ -12,7 +12,8 @@ pub fn run(shell: &Shell) -> anyhow::Result<()> {
     document(shell)?;
     cmd!(shell, "cargo {TESTS...}").run()?;
     for example in ["roundtrip", "volume", "particles", "scratch", "load_safetensors", "save_safetensors"] {
-        cmd!(shell, "cargo run --quiet --example {example}").run()?;
+        // The tests' build has made them. `cargo run` would build the crates again, with other features.
+        cmd!(shell, "target/debug/examples/{example}").run()?;
     }
     cmd!(shell, "cargo xtask soak --bytes 2GB").run()?;
     crate::test_driver::run(shell)?;

@@ -1,8 +1,8 @@
 //! Lints, type checks and tests for Python.
 
-use crate::{tools, wheel};
+use crate::{test_driver, tools, wheel};
 use anyhow::Result;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use xshell::{Shell, cmd};
 
 pub fn run(shell: &Shell) -> Result<()> {
@@ -24,16 +24,8 @@ pub fn lint(shell: &Shell) -> Result<()> {
 /// Tests the package that is installed in the environment of these `programs`.
 pub fn test(shell: &Shell, programs: &Path) -> Result<()> {
     cmd!(shell, "{programs}/python -m mypy").run()?;
-    let pytest = cmd!(shell, "{programs}/python -m pytest").env("CUFERRY_TEST_DRIVER", test_driver(shell)?);
+    let pytest = cmd!(shell, "{programs}/python -m pytest").env("CUFERRY_TEST_DRIVER", test_driver::folder(shell)?);
     // Otherwise each process that the tests start would compile PyTorch again.
     pytest.env_remove("PYTHONDONTWRITEBYTECODE").run()?;
     Ok(())
-}
-
-/// A folder that holds the test driver as `libcuda.so.1`.
-pub fn test_driver(shell: &Shell) -> Result<PathBuf> {
-    let folder = shell.create_dir("target/test-driver")?;
-    cmd!(shell, "cargo build --quiet --package cuferry-test-driver --target-dir target").run()?;
-    shell.copy_file("target/debug/libcuferry_test_driver.so", folder.join("libcuda.so.1"))?;
-    Ok(folder)
 }

@@ -1,6 +1,6 @@
 //! Holds the public surface against the record of the last release. The readers are in tests/surface.
 
-use crate::{ci, python, tools};
+use crate::{ci, test_driver, tools};
 use xshell::{Shell, cmd};
 
 #[derive(clap::Args, Default)]
@@ -11,11 +11,9 @@ pub struct Options {
 }
 
 pub fn run(shell: &Shell, options: &Options) -> anyhow::Result<()> {
-    // In CI, both of these have been built already.
-    let tests = ci::TESTS;
+    // The driver's build also makes the command. In CI, that and the docs have been built already.
     ci::document(shell)?;
-    cmd!(shell, "cargo {tests...} --test cli --no-run").run()?;
-    let (driver, programs) = (python::test_driver(shell)?, tools::install(shell, "surface")?);
+    let (driver, programs) = (test_driver::folder(shell)?, tools::install(shell, "surface")?);
     let (target, renew) = (shell.current_dir().join("target"), options.renew.then_some("--renew"));
     cmd!(shell, "{programs}/python tests/surface/run.py {renew...}")
         .args(["--cuferry".into(), target.join("debug/cuferry"), "--driver".into(), driver])

@@ -1,7 +1,7 @@
 //! Uses an installed command as a new user would: in an empty folder, with an empty cache.
 
 use super::readme::{Readme, typed};
-use crate::{python, tools};
+use crate::{test_driver, tools};
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 use xshell::{Shell, cmd};
@@ -9,7 +9,7 @@ use xshell::{Shell, cmd};
 /// The command is in the folder `programs`. With `glibc`, no file may need a later minor version than that.
 pub fn exercise(shell: &Shell, readme: &Readme, programs: &Path, glibc: Option<u32>) -> Result<()> {
     let cuferry = &programs.join("cuferry");
-    let (root, driver, home) = (shell.current_dir(), python::test_driver(shell)?, shell.create_temp_dir()?);
+    let (root, driver, home) = (shell.current_dir(), test_driver::folder(shell)?, shell.create_temp_dir()?);
     let cache = home.path().join("cache");
     let _outside = shell.push_dir(home.path());
     let _settings = [

@@ -7,7 +7,7 @@ mod checkout;
 mod command;
 mod readme;
 
-use crate::{ci, python, toolkit, tools, wheel};
+use crate::{ci, python, test_driver, toolkit, tools, wheel};
 use anyhow::{Context, Result, ensure};
 use checkout::Checkout;
 use readme::{Readme, shell_lines, typed};
@@ -50,7 +50,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     command::exercise(shell, &readme, &by_url.join("bin"), None)?;
     command::exercise(shell, &readme, &programs, Some(wheel::GLIBC))?;
     let notebook = format!("import cuferry; assert {}", readme.take("cuferry.enable")?);
-    cmd!(shell, "python -c {notebook}").env("LD_LIBRARY_PATH", python::test_driver(shell)?).run()?;
+    cmd!(shell, "python -c {notebook}").env("LD_LIBRARY_PATH", test_driver::folder(shell)?).run()?;
     readme.check_all_taken()?;
     python::test(shell, &programs)
 }
