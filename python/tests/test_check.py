@@ -199,6 +199,13 @@ def test_marked_mistakes_on_a_gpu(on_gpu, name, launcher, needs):
     assert on_gpu(*launcher, program, "good")[0] == []
 
 
+def test_marked_mistakes_in_loops_on_a_gpu(on_gpu):
+    """A loop meets its mistake from both sides, so the marked line may be either call of a finding."""
+    found = {(name, line) for name, lines in on_gpu("gpu/loops.py", "bad")[0] for line in lines}
+    assert {(name, line) for name, [line] in marked("gpu/loops.py").values()} <= found
+    assert on_gpu("gpu/loops.py", "good")[0] == []
+
+
 @pytest.mark.parametrize("words", [["gpu/workloads.py"], [*TORCHRUN, "gpu/ranks.py", "good"]], ids=["one", "ranks"])
 def test_correct_programs_on_a_gpu_draw_nothing_and_keep_their_results(on_gpu, words):
     if not importlib.util.find_spec("accelerate"):
