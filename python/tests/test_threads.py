@@ -30,17 +30,20 @@ def test_a_load_ends_while_another_thread_keeps_the_stream_fed(gpu, python, tmp_
 
 
 def test_the_interpreter_may_end_while_a_thread_is_loading(gpu, python, tmp_path):
+    """The thread stays in the library's read, since PyTorch aborts if the end finds a thread in a call of its own."""
     save_file({"weight": torch.ones(64 << 20)}, tmp_path / "model.safetensors")
     script = """
         import threading, time, cuferry
-        has_loaded = threading.Event()
+        has_loaded, call = threading.Event(), cuferry._native.call
 
-        def load():
-            while True:
-                cuferry.load_file("model.safetensors", device="cuda")
+        def keep_reading(name, *arguments, **keywords):
+            while name == "cuferry_fill":
+                call(name, *arguments, **keywords)
                 has_loaded.set()
+            return call(name, *arguments, **keywords)
 
-        threading.Thread(target=load, daemon=True).start()
+        cuferry._native.call = keep_reading
+        threading.Thread(target=cuferry.load_file, args=["model.safetensors", "cuda"], daemon=True).start()
         print(has_loaded.wait(60))
         time.sleep(0.02)
     """
