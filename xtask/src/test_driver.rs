@@ -14,7 +14,7 @@ pub fn folder(shell: &Shell) -> anyhow::Result<PathBuf> {
 
 /// It is built with the command's tests. Built alone, it would get other features, and the two would replace each other.
 fn build(shell: &Shell) -> xshell::Result<()> {
-    cmd!(shell, "cargo {TESTS...} --quiet --test cli --no-run").run()
+    cmd!(shell, "cargo {TESTS...} --quiet --test cli --no-run --target-dir target").run()
 }
 
 pub fn run(shell: &Shell) -> anyhow::Result<()> {
