@@ -87,7 +87,7 @@ impl Watcher {
                 let launch =
                     Launch { kernel: name, grid: [1; 3], block: [1; 3], arguments: None, queue: queue(stream) };
                 machine.queue_kernel(launch, call, Arguments::Nothing);
-                // On the CPU device a kernel's twin runs, which is Rust and has no build with checks.
+                // On the CPU device it may be a twin, which is Rust. `Stream::launch` notes the others.
                 if self.is_gpu {
                     machine.note_unjudged(Unjudged::KernelOnGpu);
                 }

@@ -6,6 +6,10 @@ use crate::{
 };
 use std::{fs, sync::LazyLock};
 
+#[cfg(target_arch = "x86_64")]
+const WITHOUT_CHECKS: &str = "cuferry: no findings, but kernels that were built without --check were not checked: use \
+                              `cuferry check app.cu` or `cuferry cc --check`\n";
+
 static NVCC_BUILT: LazyLock<String> =
     LazyLock::new(|| compile(repository().join("tests/mistakes/nvcc_built.cpp"), "nvcc-built", &[]));
 
@@ -38,9 +42,7 @@ fn a_kernel_without_checks_is_named_and_fails_nothing() {
     fs::write(&source, "__global__ void idle() {}\nint main() { idle<<<1, 1>>>(); return cudaDeviceSynchronize(); }\n")
         .unwrap();
     succeeded(command(CUFERRY).arg("cc").arg(source).arg("-o").arg(&program));
-    let line = "cuferry: no findings, but kernels that were built without --check were not checked: use \
-                `cuferry check app.cu` or `cuferry cc --check`\n";
-    assert_eq!(check(&["--deny-warnings"], &[program.to_str().unwrap()]), (Some(0), line.into()));
+    assert_eq!(check(&["--deny-warnings"], &[program.to_str().unwrap()]), (Some(0), WITHOUT_CHECKS.into()));
 }
 
 #[test]
@@ -50,4 +52,23 @@ fn a_program_that_is_killed_was_not_checked_to_its_end() {
         .unwrap();
     let line = "cuferry: no findings, but signal 9 ended the program before all of it was checked\n";
     assert_eq!(check(&[], &[&compile(source, "killed", &[])]), (None, line.into()));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_rust_programs_cuda_kernel_is_named_and_its_twin_is_not() {
+    if let Ok(kernel) = std::env::var("KERNEL") {
+        let source = r#"extern "C" __global__ void compiled() {} extern "C" __global__ void twin() {}"#;
+        let (device, program) = (cuferry::Device::cpu().unwrap(), cuferry::Program::cuda(source));
+        let module = device.load(&program.twin("twin", || {})).unwrap();
+        let (stream, kernel) = (device.stream().unwrap(), module.kernel(&kernel).unwrap());
+        // SAFETY: neither kernel has parameters or touches memory.
+        unsafe { stream.launch(&kernel, cuferry::Grid::new(1, 1), ()) }.unwrap();
+        return device.wait().unwrap();
+    }
+    let itself = std::env::current_exe().unwrap();
+    let verdict =
+        |kernel| check(&["--deny-warnings"], &["env", kernel, itself.to_str().unwrap(), "a_rust_programs_cuda_kernel"]);
+    assert_eq!(verdict("KERNEL=compiled"), (Some(0), WITHOUT_CHECKS.into()));
+    assert_eq!(verdict("KERNEL=twin"), (Some(0), "cuferry: no findings\n".into()));
 }

@@ -7,6 +7,7 @@ use super::{
     twin::Erased,
 };
 use crate::{Error, ErrorKind, Result, Stream};
+use cuferry_check::{Unjudged, note_unjudged};
 use cuferry_core::{
     Call, Engine, Operation, Place, StreamId,
     hal::{Backend, LaunchShape, RawFunction, RawStream},
@@ -53,6 +54,10 @@ impl Stream {
             Some(function) => Body::Code(function, shape, encode(kernel, &passed)?),
             None => twin_body(kernel, passed, &variables)?,
         };
+        // The checker sees the launch, but cannot tell compiled CUDA C from a twin.
+        if kernel.function.is_some() && !self.device().is_gpu() {
+            note_unjudged(Unjudged::KernelWithoutChecks);
+        }
         let name = kernel.name.clone();
         let work = move |engine: &Engine, Call { stream, site, .. }| {
             let _submission = engine.activity().submit(StreamId::new(stream, false), Operation::Launch);
