@@ -11,6 +11,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions
 use std::{
     io, iter,
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
     process::{Child, Command, ExitCode, ExitStatus},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Instant,
@@ -40,8 +41,17 @@ fn keep_sigpipe(command: &mut Command) -> &mut Command {
 
 /// Says why a command did not start, and gives the code that a shell would.
 fn cannot_start(command: &Command, error: &io::Error) -> u8 {
-    eprintln!("cuferry: cannot run {}: {error}", command.get_program().display());
-    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    let (program, is_not_found) = (Path::new(command.get_program()), error.kind() == io::ErrorKind::NotFound);
+    let name = program.display();
+    let cause = if !is_not_found || !program.is_file() {
+        error.to_string()
+    } else if program.parent() == Some(Path::new("")) {
+        format!("it is not on PATH; for the file in this folder, write ./{name}, or put its interpreter before it")
+    } else {
+        "its interpreter was not found; in a script, check the #! line, which must not end in CRLF".into()
+    };
+    eprintln!("cuferry: cannot run {name}: {cause}");
+    if is_not_found { 127 } else { 126 }
 }
 
 /// Replaces this process with the command. It returns only if that fails.

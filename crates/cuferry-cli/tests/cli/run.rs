@@ -4,8 +4,9 @@ use crate::driver::{CASES, CUFERRY, FOLDER, command, report, routes_of_long_copi
 use rustix::process::{Pid, Signal, kill_process};
 use std::{
     ffi::OsStr,
+    fs,
     io::{Read, Write},
-    os::unix::{ffi::OsStrExt, process::ExitStatusExt},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::ExitStatusExt},
     process::Stdio,
 };
 
@@ -82,6 +83,22 @@ fn a_command_that_cannot_start_gets_the_shells_codes() {
             let output = run(options).arg(program).output().unwrap();
             assert_eq!(output.status.code(), Some(code));
             assert!(text(&output.stderr).starts_with(&format!("cuferry: cannot run {program}: ")), "{output:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_there_but_not_found_is_explained() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("job");
+    fs::write(&script, "#!/bin/sh\r\n").unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    for options in BOTH_WAYS {
+        for (program, cause) in [("job", "it is not on PATH"), ("./job", "its interpreter"), ("./none", "No such file")]
+        {
+            let output = run(options).arg(program).current_dir(&folder).output().unwrap();
+            assert_eq!(output.status.code(), Some(127));
+            assert!(text(&output.stderr).starts_with(&format!("cuferry: cannot run {program}: {cause}")), "{output:?}");
         }
     }
 }
