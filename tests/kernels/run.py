@@ -260,11 +260,11 @@ target_link_libraries(app PRIVATE parts CUDA::cudart)
 
 def checked_ctest(folder):
     project = "cmake_minimum_required(VERSION 3.18)\nproject(x CUDA)\nadd_executable(app app.cu)\n"
-    project += "enable_testing()\nadd_test(NAME sum COMMAND app)\n"
+    project += "set(CMAKE_CUDA_FLAGS -O3)\nenable_testing()\nadd_test(NAME sum COMMAND app)\n"
     folder.write({"app.cu": APP.replace("atomicAdd(total, own)", "*total += own"), "CMakeLists.txt": project})
     toolchain = "-DCMAKE_TOOLCHAIN_FILE=" + folder.cc("--print-toolchain").strip()
-    folder.run("cmake", "-B", "build", toolchain, "-DCMAKE_CUDA_FLAGS=--check")
-    folder.run("cmake", "--build", "build")
+    folder.run("cmake", "-B", "build", toolchain)
+    folder.run("env", "NVCC_APPEND_FLAGS=--check", "cmake", "--build", "build")
     output = folder.run(folder.cuferry, "check", "--", "ctest", "--test-dir", "build", status=1)
     expect_in(output, "100% tests passed", "error[data-race]", "app.cu:5", "atomicAdd")
 
