@@ -135,8 +135,7 @@ impl Machine {
         for runs in regions {
             for (kept, runs) in uses.by_mode.iter_mut().zip(runs) {
                 for run in runs {
-                    kept.carve(run.bytes.clone());
-                    kept.insert(run.bytes.clone(), Use { kernel: kernel.clone(), run });
+                    kept.overwrite(run.bytes.clone(), Use { kernel: kernel.clone(), run });
                 }
             }
         }
