@@ -51,8 +51,8 @@ pub enum Observed<'a> {
     CopiedBatch { batch: &'a Batch, stream: RawStream, outcome: Outcome, took: Duration },
     /// A fill of `target` was queued on `stream`.
     Filled { target: &'a Footprint, stream: RawStream },
-    /// The kernel `name` was queued on `stream`.
-    Launched { name: &'a str, stream: RawStream },
+    /// The kernel `name` was queued on `stream`. If it `is_twin`, a Rust closure runs in its place.
+    Launched { name: &'a str, stream: RawStream, is_twin: bool },
     /// `event` now stands for the work in `stream`.
     Recorded { event: RawEvent, stream: RawStream },
     /// Later work in `stream` waits for `event`.

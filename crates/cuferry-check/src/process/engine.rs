@@ -83,13 +83,14 @@ impl Watcher {
                     false,
                 );
             }
-            Observed::Launched { name, stream } => {
+            Observed::Launched { name, stream, is_twin } => {
                 let launch =
                     Launch { kernel: name, grid: [1; 3], block: [1; 3], arguments: None, queue: queue(stream) };
                 machine.queue_kernel(launch, call, Arguments::Nothing);
-                // On the CPU device it may be a twin, which is Rust. `Stream::launch` notes the others.
                 if self.is_gpu {
                     machine.note_unjudged(Unjudged::KernelOnGpu);
+                } else if !is_twin {
+                    machine.note_unjudged(Unjudged::KernelWithoutChecks);
                 }
             }
             Observed::Recorded { event, stream } => machine.record(event.as_raw(), queue(stream)),

@@ -57,7 +57,8 @@ fn a_program_that_is_killed_was_not_checked_to_its_end() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_rust_programs_cuda_kernel_is_named_and_its_twin_is_not() {
-    if let Ok(kernel) = std::env::var("KERNEL") {
+    if std::env::var_os(cuferry_check::journal::FOLDER_VARIABLE).is_some() {
+        let kernel = std::env::var("KERNEL").unwrap();
         let source = r#"extern "C" __global__ void compiled() {} extern "C" __global__ void twin() {}"#;
         let (device, program) = (cuferry::Device::cpu().unwrap(), cuferry::Program::cuda(source));
         let module = device.load(&program.twin("twin", || {})).unwrap();

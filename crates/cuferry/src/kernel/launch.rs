@@ -7,7 +7,6 @@ use super::{
     twin::Erased,
 };
 use crate::{Error, ErrorKind, Result, Stream};
-use cuferry_check::{Unjudged, note_unjudged};
 use cuferry_core::{
     Call, Engine, Operation, Place, StreamId,
     hal::{Backend, LaunchShape, RawFunction, RawStream},
@@ -54,17 +53,13 @@ impl Stream {
             Some(function) => Body::Code(function, shape, encode(kernel, &passed)?),
             None => twin_body(kernel, passed, &variables)?,
         };
-        // The checker sees the launch, but cannot tell compiled CUDA C from a twin.
-        if kernel.function.is_some() && !self.device().is_gpu() {
-            note_unjudged(Unjudged::KernelWithoutChecks);
-        }
-        let name = kernel.name.clone();
+        let (name, is_twin) = (kernel.name.clone(), matches!(body, Body::Twin(..)));
         let work = move |engine: &Engine, Call { stream, site, .. }| {
             let _submission = engine.activity().submit(StreamId::new(stream, false), Operation::Launch);
             // SAFETY: the caller vouches for the kernel, and the accesses order and keep its memory and its module.
             unsafe { body.queue(&**engine.backend(), stream) }.map_err(|error| engine.failed(error.into(), site))?;
             engine.activity().name_launch(stream, &name, site);
-            engine.tell(site, || Observed::Launched { name: &name, stream });
+            engine.tell(site, || Observed::Launched { name: &name, stream, is_twin });
             Ok(())
         };
         self.submit(&accesses, Pace::Quick, site, work).map(drop)
